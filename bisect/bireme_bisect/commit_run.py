@@ -13,6 +13,7 @@ from bireme_bisect.redirect import Redirect
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.checkout import Checkout
+from bireme_launcher.private import private_folder
 from bireme_launcher.store import home
 
 
@@ -32,8 +33,7 @@ def at_commit(
     """
     repository = open_repository(repo or job.bisect.repo, (os.getcwd(), job.workdir), home())
     commit = repository.resolve(revision, "--commit")
-    home().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="overlay-", dir=home()) as folder:
+    with tempfile.TemporaryDirectory(dir=private_folder(home() / "overlays")) as folder:
         overlay = take_overlay(repository, job.bisect.pin, os.getcwd(), Path(folder), home())
         redirect = Redirect(job, repository, overlay, os.environ, home(), local=local)
         pool = CheckoutPool(repository, overlay, home())

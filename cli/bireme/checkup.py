@@ -16,6 +16,7 @@ from bireme_jobs import loader
 from bireme_jobs.errors import BiremeError
 from bireme_launcher.launcher import Launcher
 from bireme_launcher.node import gpu_usage
+from bireme_launcher.private import private_folder
 from bireme_launcher.store import Entry, home
 
 _LITTLE_DISK = 1 << 30
@@ -54,8 +55,9 @@ def _git() -> Check:
 
 def _home() -> Check:
     try:
-        home().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=home()).close()
+        tempfile.TemporaryFile(dir=private_folder(home() / "runs")).close()
+    except BiremeError as error:
+        return Check("state", "failed", str(error))
     except OSError as error:
         return Check("state", "failed", f"cannot write {home()}: {error.strerror}; set BIREME_HOME")
     free = shutil.disk_usage(home()).free

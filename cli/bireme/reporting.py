@@ -80,7 +80,8 @@ def _write(name: str, page: str) -> None:
                         f"--html: {name} exists, and is no HTML page.", "Name another file."
                     )
         path = path.resolve()
-        draft = path.with_name(f".{os.getpid()}.report")
+        # In a shared folder, a link may lie in wait under any name that can be foreseen.
+        draft = path.with_name(f".{os.urandom(8).hex()}.report")
         try:
             draft.write_text(page, encoding="utf-8")
             draft.replace(path)

@@ -15,6 +15,7 @@ from typing import Literal
 
 from bireme_jobs.errors import InputError
 from bireme_launcher.files import Journal, read_json, remove, try_lock, write_json, writing
+from bireme_launcher.private import private_folder
 
 __all__ = ["FORMAT", "Entry", "Journal", "Kind", "Summary", "entries", "home"]
 
@@ -81,7 +82,8 @@ class Entry:
         del record["path"]
         try:
             with writing(self.path):
-                self.path.mkdir(parents=True)
+                private_folder(self.path.parent)
+                self.path.mkdir()
                 self._lock()
             write_json(self.path / "entry.json", record)
         except BaseException:

@@ -16,6 +16,7 @@ from bireme_bisect.git.submodules import SubmoduleSources, declared_submodules
 from bireme_bisect.git.worktree import Worktree
 from bireme_bisect.paths import remove
 from bireme_launcher.checkout import Checkout
+from bireme_launcher.private import private_folder
 
 _UNUSED_FOR = 30 * 24 * 3600
 
@@ -30,7 +31,8 @@ class CheckoutPool:
     @contextmanager
     def lease(self) -> Iterator["Lease"]:
         """The first checkout that no other slot or bisect is using."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        private_folder(self.folder.parent)
+        self.folder.mkdir(exist_ok=True)
         for number in itertools.count():
             lock = FileLock(self.folder / f"{number}.lock", thread_local=False)
             with suppress(Timeout):

@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from bireme_bisect.git.command import Git, GitError, without_credentials
 from bireme_jobs.errors import InputError
+from bireme_launcher.private import private_folder
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:", re.IGNORECASE)
 UNSHALLOW = "Run `git fetch --unshallow --tags` there (in CI, check out the whole history)."
@@ -117,8 +118,8 @@ def plain_name(project: str) -> str:
 def mirror(url: str, home: Path, *, ask_password: bool = True) -> Repository:
     """Our own copy of a remote repository, brought up to date."""
     name = without_credentials(url)
-    folder = home / "repositories" / folder_name(name)
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = private_folder(home / "repositories") / folder_name(name)
+    folder.mkdir(exist_ok=True)
     repository = Repository(name, str(folder), str(folder))
     with FileLock(f"{folder}.lock"):
         Git(str(folder)).run("init", "--quiet", "--bare", "--template=")

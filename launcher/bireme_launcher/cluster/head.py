@@ -50,6 +50,7 @@ class Head:
 
     def __init__(self, folder: Path, machine: Machine) -> None:
         token = folder / "token"
+        token.touch(mode=0o600, exist_ok=False)
         token.write_text(os.urandom(32).hex())
         os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token))
         import ray
@@ -64,7 +65,8 @@ class Head:
             num_gpus=len(machine.gpus),
             memory=machine.memory,
             object_store_memory=80 << 20,
-            temp_dir=str(folder),
+            # Ray opens its folder to everybody, so it gets one inside ours.
+            temp_dir=str(folder / "ray"),
             include_dashboard=False,
             include_log_monitor=False,  # type: ignore[arg-type]
             no_monitor=True,

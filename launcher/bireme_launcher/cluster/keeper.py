@@ -17,6 +17,7 @@ from bireme_launcher.cluster import wire
 from bireme_launcher.cluster.head import Head
 from bireme_launcher.cluster.local import Berth
 from bireme_launcher.cluster.machine import Machine, Settings
+from bireme_launcher.private import peer_is_us
 
 
 class Keeper:
@@ -67,7 +68,8 @@ class Keeper:
         while True:
             connection, _ = listener.accept()
             with self._lock:
-                if self.ending.is_set():
+                # What arrives is unpickled, and so can run any code.
+                if self.ending.is_set() or not peer_is_us(connection):
                     connection.close()
                     continue
                 self._commands += 1
@@ -94,7 +96,7 @@ def main() -> None:
     order = json.loads(sys.argv[1])
     berth, settings = from_plain(Berth, order["berth"]), from_plain(Settings, order["settings"])
     listener = socket.socket(fileno=order["listener"])
-    for descriptor in (order["listener"], order["lock"]):
+    for descriptor in (order["listener"], *order["locks"]):
         os.set_inheritable(descriptor, False)
     os.chdir(berth.folder)
     try:

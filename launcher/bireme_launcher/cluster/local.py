@@ -7,7 +7,6 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,11 +17,13 @@ import bireme_jobs
 import bireme_launcher
 from bireme_jobs.errors import ClusterError
 from bireme_jobs.plain import from_plain, to_plain
+from bireme_launcher.cluster import temp_folder
 from bireme_launcher.cluster.base import NodeLost
 from bireme_launcher.cluster.machine import Settings
 from bireme_launcher.cluster.wire import Gateway
-from bireme_launcher.files import read_note, remove, try_lock, write_json, writing
+from bireme_launcher.files import read_note, try_lock, write_json, writing
 from bireme_launcher.node.orders import digest
+from bireme_launcher.private import peer_is_us, private_folder
 from bireme_launcher.store import home
 
 # All that the cluster takes from whoever starts it. Replicas get their own caller's variables.
@@ -67,9 +68,9 @@ def _last_words() -> str:
 def _dial(berth: Berth) -> Gateway | None:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        # Only the owner's folder can be trusted with pickles; /tmp may have been cleaned since.
-        if os.lstat(berth.folder).st_uid == os.getuid():
-            connection.connect(os.path.join(berth.folder, "socket"))
+        connection.connect(os.path.join(berth.folder, "socket"))
+        # Its answers are unpickled, and once /tmp has been cleaned anybody may take that path.
+        if peer_is_us(connection):
             return Gateway(connection, _last_words)
     except OSError:
         pass
@@ -98,8 +99,7 @@ def find() -> Running | None:
 @contextlib.contextmanager
 def _my_turn() -> Iterator[None]:
     with writing(_folder()):
-        _folder().mkdir(parents=True, exist_ok=True)
-        file = (_folder() / "start.lock").open("a")
+        file = (private_folder(_folder()) / "start.lock").open("a")
     with file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
@@ -142,6 +142,7 @@ def _end(running: Running, *, even_if_busy: bool) -> bool:
 def down() -> bool:
     """Whether there was a cluster to end."""
     with _my_turn():
+        temp_folder.sweep()
         running = find()
         return running is not None and _end(running, even_if_busy=True)
 
@@ -164,19 +165,19 @@ def _start(settings: Settings) -> Running:
     with contextlib.ExitStack() as stack, writing(_folder()):
         lock = _outlive()
         stack.callback(os.close, lock)
-        left = Path((read_note(record) or {}).get("folder", ""))
-        if left.name.startswith("bireme-"):  # by a keeper that was killed
-            with contextlib.suppress(OSError):
-                remove(left)
-        short = len(os.fsencode(tempfile.gettempdir())) < 20
-        berth = Berth(tempfile.mkdtemp(prefix="bireme-", dir=None if short else "/tmp"), install())
+        # A killed cluster's record outlives it, and an earlier release's folder has no lock.
+        temp_folder.discard(Path((read_note(record) or {}).get("folder", "")))
+        temp_folder.sweep()
+        folder, in_use = stack.enter_context(temp_folder.create())
+        berth = Berth(folder, install())
         # Listening already, so that we can wait for an answer and need not poll.
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        os.fchmod(listener.fileno(), 0o600)  # the mode that `bind` gives its file
         listener.bind(os.path.join(berth.folder, "socket"))
         listener.listen(256)
         write_json(record, berth)
         order = {"berth": berth, "settings": settings, "record": record}
-        told = to_plain({**order, "listener": listener.fileno(), "lock": lock})
+        told = to_plain({**order, "listener": listener.fileno(), "locks": (lock, in_use)})
         subprocess.run(
             [sys.executable, "-m", "bireme_launcher.cluster.keeper", json.dumps(told)],
             env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
@@ -184,7 +185,7 @@ def _start(settings: Settings) -> Running:
             stdin=subprocess.DEVNULL,
             stdout=stack.enter_context((_folder() / "log").open("w")),
             stderr=subprocess.STDOUT,
-            pass_fds=(listener.fileno(), lock),
+            pass_fds=(listener.fileno(), lock, in_use),
             start_new_session=True,
             check=False,
         )

@@ -6,7 +6,9 @@ import os
 import tempfile
 from pathlib import Path
 
+from bireme_jobs.errors import ClusterError
 from bireme_launcher.files import read_note, remove, try_lock
+from bireme_launcher.private import private_folder
 
 KINDS = ("builds", "caches", "trees", "blobs", "spools", "archives")
 
@@ -16,17 +18,12 @@ def node_home() -> Path:
     if moved := os.environ.get("BIREME_NODE_HOME"):
         return Path(moved)
     base = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, ClusterError):
         # The host's name is in it because home folders are often shared between nodes.
         path = base / "bireme" / os.uname().nodename
-        path.mkdir(parents=True, exist_ok=True)
-        if os.access(path, os.W_OK):
+        if os.access(private_folder(path), os.W_OK):
             return path
-    path = Path(tempfile.gettempdir()) / f"bireme-node-{os.getuid()}"
-    path.mkdir(mode=0o700, exist_ok=True)
-    if path.lstat().st_uid != os.getuid():
-        raise PermissionError(f"{path} belongs to another user; set BIREME_NODE_HOME")
-    return path
+    return private_folder(Path(tempfile.gettempdir()) / f"bireme-node-{os.getuid()}")
 
 
 class Hold:
@@ -51,8 +48,7 @@ class Cache:
 
     def hold(self, kind: str, name: str, *, shared: bool = False) -> Hold | None:
         """None if somebody else's hold is in the way."""
-        path = self.root / kind / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = private_folder(self.root / kind) / name
         # Lock files are never deleted, or two holders could lock two different files.
         descriptor = try_lock(path.with_name(f"{name}.lock"), shared=shared)
         if descriptor is None:

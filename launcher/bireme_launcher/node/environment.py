@@ -9,6 +9,7 @@ from pathlib import Path
 from bireme_jobs.spec import Command
 from bireme_launcher.files import remove
 from bireme_launcher.node.orders import digest
+from bireme_launcher.private import private_folder
 
 # A run that is started from inside another must not take that one's for its own.
 _OURS = ("PREFIX", "CHECKOUT", "COMMIT", "PLACEMENT", "GPUS", "ENDPOINTS_", "RPC_")
@@ -65,7 +66,7 @@ def masks(secrets: Mapping[str, str]) -> tuple[str, ...]:
 
 def install_support(root: Path, files: Mapping[str, bytes]) -> Path:
     """A folder that holds `bireme_worker` and nothing else of ours."""
-    folder = root / "support" / digest({name: data.hex() for name, data in files.items()})
+    folder = private_folder(root / "support") / digest({n: data.hex() for n, data in files.items()})
     if not folder.exists():
         draft = folder.with_name(f".{folder.name}.{os.getpid()}")
         for name, data in files.items():

@@ -16,6 +16,7 @@ from bireme_launcher.node.mentions import mentioned, relocate
 from bireme_launcher.node.orders import BuildOrder, Folder, RunOrder, digest
 from bireme_launcher.node.place import Place
 from bireme_launcher.node.trees import Tree
+from bireme_launcher.private import private_folder
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,7 @@ class Workshop:
         return root
 
     def _notes(self, name: str) -> Path:
-        (self._cache.root / "places").mkdir(parents=True, exist_ok=True)
-        return self._cache.root / "places" / f"{digest(name)}.json"
+        return private_folder(self._cache.root / "places") / f"{digest(name)}.json"
 
     def _wait_for(self, kind: str, name: str, *, shared: bool = False) -> Hold:
         while not (hold := self._cache.hold(kind, name, shared=shared)):
