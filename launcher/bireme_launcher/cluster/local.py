@@ -45,15 +45,17 @@ def _folder() -> Path:
 
 
 def install() -> str:
-    """Changes whenever the code that the cluster has loaded does."""
-    launcher, jobs = Path(bireme_launcher.__path__[0]), Path(bireme_jobs.__path__[0])
-    files = [*launcher.glob("node/*.py"), *launcher.glob("cluster/*.py")]
-    files += [launcher / f"{name}.py" for name in ("events", "files", "layout", "result")]
-    files += [jobs / f"{name}.py" for name in ("errors", "plain", "plan", "spec")]
-    files += [path for entry in sys.path if (path := Path(entry, "ray", "_version.py")).exists()]
-    stats = {
-        str(path.resolve()): (s.st_size, s.st_mtime_ns) for path in files for s in [path.stat()]
-    }
+    """Changes whenever any code that the cluster may have loaded does."""
+    packages = (*bireme_launcher.__path__, *bireme_jobs.__path__)
+    files = [
+        os.path.join(folder, name)
+        for package in map(os.path.realpath, packages)
+        for folder, _, names in os.walk(package)
+        for name in names
+        if name.endswith(".py")
+    ]
+    files += filter(os.path.exists, (os.path.realpath(f"{p}/ray/_version.py") for p in sys.path))
+    stats = {f: (s.st_size, s.st_mtime_ns) for f in files for s in [os.stat(f)]}
     return digest(sys.prefix, stats)
 
 
