@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bireme_bisect.options import flag
 from bireme_jobs.errors import InputError
-from bireme_jobs.loader import from_document, load, with_overrides
+from bireme_jobs.jobfile.loader import from_document, load, with_overrides
 from bireme_jobs.spec import JobSpec, Setup
 from bireme_jobs.units import format_duration
 

@@ -14,7 +14,7 @@ from bireme_bisect.journal import Commits, Request
 from bireme_bisect.search import Graph, Line
 from bireme_bisect.values import parse_over
 from bireme_jobs.errors import InputError
-from bireme_jobs.loader import with_overrides
+from bireme_jobs.jobfile.loader import with_overrides
 from bireme_jobs.spec import JobSpec
 
 # Beyond this, weighing every commit that needs no build costs more than it saves.

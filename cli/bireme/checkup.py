@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal
 
 from bireme.render.text import size
-from bireme_jobs import loader
 from bireme_jobs.errors import BiremeError
+from bireme_jobs.jobfile import loader
 from bireme_launcher.launcher import Launcher
 from bireme_launcher.node import gpu_usage
 from bireme_launcher.private import private_folder

@@ -5,8 +5,8 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from bireme_jobs import loader
 from bireme_jobs.errors import BiremeError, InputError
+from bireme_jobs.jobfile import loader
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import JobSpec
 from bireme_launcher import runs

@@ -4,8 +4,8 @@ import concurrent.futures
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from bireme_jobs import packing
 from bireme_jobs.plan import Bundle
+from bireme_jobs.scheduling import packing
 from bireme_launcher.cluster.base import Cluster, Request
 from bireme_launcher.launch import Launch
 

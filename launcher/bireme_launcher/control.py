@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bireme_jobs import planning
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plan import Bundle, Plan
+from bireme_jobs.scheduling import planning
 from bireme_launcher import events, layout, review, shipping
 from bireme_launcher.attempt import Attempt
 from bireme_launcher.booking import Booking

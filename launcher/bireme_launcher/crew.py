@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from bireme_jobs import planning
 from bireme_jobs.errors import ClusterError
 from bireme_jobs.plan import Grant
+from bireme_jobs.scheduling import planning
 from bireme_launcher import events, layout, shipping
 from bireme_launcher.booking import Booking
 from bireme_launcher.cluster.base import NodeLost

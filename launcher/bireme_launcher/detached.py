@@ -4,8 +4,8 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from bireme_jobs import packing
 from bireme_jobs.plain import from_plain
+from bireme_jobs.scheduling import packing
 from bireme_launcher import layout, shipping
 from bireme_launcher.files import read_json, write_json
 from bireme_launcher.launch import Launch

@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from bireme_jobs import planning
 from bireme_jobs.failures.model import Diagnosis
+from bireme_jobs.scheduling import planning
 from bireme_launcher import events, layout, shipping
 from bireme_launcher.crew import Crew
 from bireme_launcher.node.cache import Cache, Hold

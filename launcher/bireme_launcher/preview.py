@@ -3,8 +3,8 @@
 import contextlib
 import os
 
-from bireme_jobs import packing, planning
 from bireme_jobs.plan import Grant, Node, Plan
+from bireme_jobs.scheduling import packing, planning
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.cluster import local
 from bireme_launcher.cluster.machine import Machine, Settings

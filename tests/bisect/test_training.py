@@ -13,7 +13,7 @@ SMALL = ("--set", "roles.pserver.replicas=1", "--set", "roles.trainer.replicas=1
 
 
 def test_a_planted_loss_regression(bisect, repo):
-    template = ROOT / "jobs/bireme_jobs/template"
+    template = ROOT / "jobs/bireme_jobs/jobfile/template"
     script = (template / "train.py").read_text()
     seeded, rate = 'random.Random(int(os.environ["BIREME_INDEX"]))', "LEARNING_RATE = 0.05"
     assert seeded in script and rate in script

@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from bireme_jobs import limits
-from bireme_jobs.document import to_document
 from bireme_jobs.errors import InputError
-from bireme_jobs.loader import from_document, load, with_overrides
+from bireme_jobs.jobfile.document import to_document
+from bireme_jobs.jobfile.loader import from_document, load, with_overrides
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_jobs.spec import BisectDefaults, Expectation, JobSpec, Resources, Role, Setup
 

@@ -8,10 +8,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bireme_jobs.document import to_document
 from bireme_jobs.errors import InputError
+from bireme_jobs.jobfile.document import to_document
+from bireme_jobs.jobfile.loader import from_document, load, with_overrides
 from bireme_jobs.jobfile.schema import JOB, ROLE, json_schema
-from bireme_jobs.loader import from_document, load, with_overrides
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.loader import from_document, with_overrides
-from bireme_jobs.packing import copies, pack, waiting_for
+from bireme_jobs.jobfile.loader import from_document, with_overrides
 from bireme_jobs.plan import Amounts, Node
+from bireme_jobs.scheduling.packing import copies, pack, waiting_for
 
 GI = 2**30
 

@@ -8,10 +8,10 @@ import pytest
 
 from bireme_jobs import frameworks, limits
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.loader import from_document
-from bireme_jobs.packing import pack
+from bireme_jobs.jobfile.loader import from_document
 from bireme_jobs.plan import Amounts, Grant, Node
-from bireme_jobs.planning import make_plan, needs_same_ports, ports_needed, setup_gpus
+from bireme_jobs.scheduling.packing import pack
+from bireme_jobs.scheduling.planning import make_plan, needs_same_ports, ports_needed, setup_gpus
 
 
 def job(roles, **keys):

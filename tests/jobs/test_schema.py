@@ -8,8 +8,8 @@ import yaml
 
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.kinds import Record, Table
+from bireme_jobs.jobfile.loader import from_document, load
 from bireme_jobs.jobfile.schema import JOB, json_schema
-from bireme_jobs.loader import from_document, load
 from bireme_jobs.spec import BisectDefaults, JobSpec, Resources, Role, Setup
 from support import ROOT
 

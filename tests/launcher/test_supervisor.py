@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bireme_jobs.loader import from_document
+from bireme_jobs.jobfile.loader import from_document
 from bireme_launcher.follow import Follower, number
 from bireme_launcher.node.warden import Masker
 from bireme_launcher.supervisor import ECHO_WAIT, FORGIVE, Supervisor, Verdict

@@ -12,7 +12,7 @@ from bireme_bisect.sweep import journal as sweeps
 from bireme_bisect.sweep.result import SweepRun
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.failures.signature import make_failure
-from bireme_jobs.loader import from_document
+from bireme_jobs.jobfile.loader import from_document
 from bireme_launcher import events, layout, runs
 from bireme_launcher.recorder import Recorder, Watcher
 from bireme_launcher.result import Host, Layer

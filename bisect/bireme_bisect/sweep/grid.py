@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bireme_jobs.errors import InputError
+from bireme_jobs.jobfile.loader import with_overrides
 from bireme_jobs.limits import MAX_SWEEP_CELLS
-from bireme_jobs.loader import with_overrides
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import quote, shorten
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bireme_jobs import packing
 from bireme_jobs.plan import Node
+from bireme_jobs.scheduling import packing
 from bireme_jobs.spec import JobSpec
 
 

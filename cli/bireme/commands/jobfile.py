@@ -12,8 +12,8 @@ from bireme.render.text import printable
 
 def validate(job: JobArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:
     """Check a job file, with no cluster. --json shows the job as it was understood."""
-    from bireme_jobs.document import to_document
-    from bireme_jobs.loader import load
+    from bireme_jobs.jobfile.document import to_document
+    from bireme_jobs.jobfile.loader import load
 
     spec = load(job, overrides or ())
     if as_json:
@@ -28,7 +28,7 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a small trainer/pserver job that runs as it is."""
-    from bireme_jobs.starter import write
+    from bireme_jobs.jobfile.starter import write
 
     paths = write(Path(folder))
     if as_json:

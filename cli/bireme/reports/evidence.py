@@ -12,9 +12,9 @@ import yaml
 from bireme.render.text import size
 from bireme.reports import document as d
 from bireme.reports.secrets import Masker
-from bireme_jobs.document import to_document
 from bireme_jobs.errors import InputError
 from bireme_jobs.failures.model import Failure
+from bireme_jobs.jobfile.document import to_document
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import counted
 from bireme_launcher import runs

@@ -6,7 +6,7 @@ Ray counts GPUs but cannot be told which to give, and each caller may be allowed
 import math
 from collections.abc import Mapping, Sequence
 
-from bireme_jobs.shares import WHOLE, steps
+from bireme_jobs.scheduling.shares import WHOLE, steps
 
 
 class GpuLedger:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bireme_jobs.plan import ReplicaPlan
-from bireme_jobs.planning import thread_counts
+from bireme_jobs.scheduling.planning import thread_counts
 from bireme_jobs.spec import Command
 from bireme_launcher import events, layout
 from bireme_launcher.files import remove

@@ -10,7 +10,7 @@ from bireme_jobs.errors import ClusterError
 from bireme_jobs.frameworks.base import Layout, Place, Seat, Variables, endpoints, places
 from bireme_jobs.limits import MAX_VARIABLE_BYTES
 from bireme_jobs.plan import Bundle, Grant, Plan, ReplicaPlan
-from bireme_jobs.shares import share_out, steps
+from bireme_jobs.scheduling.shares import share_out, steps
 from bireme_jobs.spec import JobSpec, endpoints_variable
 from bireme_jobs.wording import counted
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.fitting import Demand, Room, Size, capacity, fit
-from bireme_jobs.shares import WHOLE
+from bireme_jobs.scheduling.fitting import Demand, Room, Size, capacity, fit
+from bireme_jobs.scheduling.shares import WHOLE
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import counted, listing
 

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bireme_jobs import frameworks, shortfall
-from bireme_jobs.fitting import Counts, Demand, Room, Size, capacity, fit, load, within
+from bireme_jobs import frameworks
 from bireme_jobs.plan import Amounts, Bundle, Node
-from bireme_jobs.shares import WHOLE, steps
+from bireme_jobs.scheduling import shortfall
+from bireme_jobs.scheduling.fitting import Counts, Demand, Room, Size, capacity, fit, load, within
+from bireme_jobs.scheduling.shares import WHOLE, steps
 from bireme_jobs.spec import JobSpec, Resources
 
 # More copies than anyone runs at once.

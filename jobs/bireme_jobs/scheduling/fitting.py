@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bireme_jobs.shares import WHOLE, share_out
+from bireme_jobs.scheduling.shares import WHOLE, share_out
 
 # Fillings of a node to try before a simpler method takes over. Small cases end well within it.
 _PATIENCE = 20_000

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bireme_jobs.document import to_document
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.build import build
 from bireme_jobs.jobfile.checks import faults
+from bireme_jobs.jobfile.document import to_document
 from bireme_jobs.jobfile.overrides import apply
 from bireme_jobs.jobfile.source import read_text
 from bireme_jobs.jobfile.tree import Value, from_python
