@@ -12,9 +12,9 @@ from bireme_bisect.git.repository import open_repository
 from bireme_bisect.redirect import Redirect
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.checkout import Checkout
-from bireme_launcher.private import private_folder
-from bireme_launcher.store import home
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.store.entry import home
+from bireme_launcher.store.private import private_folder
 
 
 @contextmanager

@@ -24,9 +24,9 @@ from bireme_bisect.trial import Trial
 from bireme_bisect.verdicts import Rules, judge
 from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.scheduling.packing import copies
-from bireme_launcher.launcher import Launcher
-from bireme_launcher.stopping import StopRequest
-from bireme_launcher.store import Entry, home
+from bireme_launcher.client.launcher import Launcher
+from bireme_launcher.controller.stopping import StopRequest
+from bireme_launcher.store.entry import Entry, home
 
 Progress = Callable[[BisectResult], None]
 

@@ -20,8 +20,8 @@ from bireme_bisect.result import BisectResult
 from bireme_bisect.trial import Trial
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.files import read_json, write_json
-from bireme_launcher.store import Entry, Journal
+from bireme_launcher.store.entry import Entry, Journal
+from bireme_launcher.store.files import read_json, write_json
 
 
 @dataclass(frozen=True)

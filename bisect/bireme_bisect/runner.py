@@ -21,13 +21,13 @@ from bireme_bisect.scope import Scope, ValueScope
 from bireme_bisect.trial import Trial
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.checkout import Checkout
-from bireme_launcher.events import Event, Waiting
-from bireme_launcher.files import DiskError
-from bireme_launcher.launcher import Launcher, Slot
-from bireme_launcher.recorder import Watcher
-from bireme_launcher.stopping import StopRequest
-from bireme_launcher.store import Entry
+from bireme_launcher.client.launcher import Launcher, Slot
+from bireme_launcher.controller.stopping import StopRequest
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.events import Event, Waiting
+from bireme_launcher.store.files import DiskError
+from bireme_launcher.store.recorder import Watcher
 
 # A slot that has waited this long for its next probe lets others have its CPUs and GPUs.
 _IDLE = 1.0

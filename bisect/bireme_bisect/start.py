@@ -29,7 +29,7 @@ from bireme_bisect.scope import Scope, open_scope
 from bireme_bisect.summary import first_result
 from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
-from bireme_launcher.store import Entry, home
+from bireme_launcher.store.entry import Entry, home
 
 
 def create(

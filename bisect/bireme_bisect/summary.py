@@ -15,7 +15,7 @@ from bireme_bisect.search import Change, Outcome, Verdict
 from bireme_bisect.trial import Trial
 from bireme_bisect.verdicts import Judged, judge
 from bireme_jobs.failures.model import Failure
-from bireme_launcher.store import Entry
+from bireme_launcher.store.entry import Entry
 
 Limit = Literal["stopped", "max_runs", "max_time"]
 

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from bireme_jobs.errors import BiremeError
-from bireme_launcher.files import writing
-from bireme_launcher.store import Entry, home
+from bireme_launcher.store.entry import Entry, home
+from bireme_launcher.store.files import writing
 
 
 def detach(entry: Entry, *arguments: str) -> None:

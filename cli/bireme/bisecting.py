@@ -12,9 +12,9 @@ from bireme_bisect.result import BisectResult
 from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.units import parse_duration
-from bireme_launcher.launcher import resolve_address
-from bireme_launcher.stopping import StopRequest, stop_on_signals
-from bireme_launcher.store import Entry
+from bireme_launcher.client.launcher import resolve_address
+from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
+from bireme_launcher.store.entry import Entry
 
 __all__ = ["BisectResult", "bisect", "resume_bisect"]
 

@@ -14,10 +14,10 @@ from typing import Literal
 from bireme.render.text import size
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.jobfile import loader
-from bireme_launcher.launcher import Launcher
+from bireme_launcher.client.launcher import Launcher
 from bireme_launcher.node import gpu_usage
-from bireme_launcher.private import private_folder
-from bireme_launcher.store import Entry, home
+from bireme_launcher.store.entry import Entry, home
+from bireme_launcher.store.private import private_folder
 
 _LITTLE_DISK = 1 << 30
 _LITTLE_SHARED_MEMORY = 256 << 20

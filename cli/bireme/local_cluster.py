@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from bireme import stored
 from bireme_jobs.errors import InputError
 from bireme_jobs.plan import Amounts
-from bireme_launcher.cluster import local
-from bireme_launcher.cluster.machine import IDLE, Settings
+from bireme_launcher.cluster.local import lifecycle
+from bireme_launcher.cluster.local.machine import IDLE, Settings
 
 # Far more than any machine has, and few enough to list.
 _MOST = 4096
@@ -32,7 +32,7 @@ def up(cpus: int | None, gpus: int | None, idle: float | None) -> ClusterStatus:
     if max(cpus or 0, gpus or 0) > _MOST:
         raise InputError(f"at most {_MOST} CPUs or GPUs can be declared.")
     sized = cpus is not None or gpus is not None
-    running = local.connect(Settings(cpus, gpus, idle or IDLE) if sized else None)
+    running = lifecycle.connect(Settings(cpus, gpus, idle or IDLE) if sized else None)
     with contextlib.closing(running.gateway):
         if idle:
             running.gateway.ask("set_idle", idle)
@@ -40,7 +40,7 @@ def up(cpus: int | None, gpus: int | None, idle: float | None) -> ClusterStatus:
 
 
 def status() -> ClusterStatus:
-    if (running := local.find()) is None:
+    if (running := lifecycle.find()) is None:
         return ClusterStatus(running=False)
     with contextlib.closing(running.gateway):
         # Another install's types may not be ours.
@@ -62,4 +62,4 @@ def down() -> tuple[bool, list[str]]:
         stored.stop(identity, wait=False)
     for identity in going:
         stored.stop(identity)
-    return local.down(), going
+    return lifecycle.down(), going

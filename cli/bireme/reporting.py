@@ -10,7 +10,7 @@ from bireme.reports.markdown import to_markdown
 from bireme_bisect.sweep.result import SweepResult
 from bireme_jobs.errors import InputError
 from bireme_launcher.result import RunResult
-from bireme_launcher.store import Entry, Kind
+from bireme_launcher.store.entry import Entry, Kind
 
 __all__ = ["Report", "report"]
 

@@ -9,14 +9,14 @@ from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.jobfile import loader
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import JobSpec
-from bireme_launcher import runs
-from bireme_launcher.checkout import Checkout
-from bireme_launcher.launch import gather, read_secrets
-from bireme_launcher.launcher import Launcher
-from bireme_launcher.recorder import Watcher
+from bireme_launcher.client.gather import gather, read_secrets
+from bireme_launcher.client.launcher import Launcher
+from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
+from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
-from bireme_launcher.stopping import StopRequest, stop_on_signals
-from bireme_launcher.store import Entry
+from bireme_launcher.store import runs
+from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.recorder import Watcher
 
 Job = JobSpec | str | os.PathLike[str]
 Overrides = Mapping[str, object] | Sequence[str]
@@ -44,7 +44,7 @@ def plan(
     job: Job, *, set: Overrides = (), address: str | None = None, wait_for_nodes: bool = False
 ) -> Plan:
     """Who would run where, with which variables. Nothing is started or reserved."""
-    from bireme_launcher.preview import preview
+    from bireme_launcher.client.preview import preview
 
     spec = load(job, set=set)
     read_secrets(spec, os.environ)
@@ -98,12 +98,12 @@ def launch(
             gathered = gather(aimed, checkout, environ, local=launcher.local)
             pending = runs.read_result(entry)
             if not launcher.local:
-                from bireme_launcher import detached
+                from bireme_launcher.cluster.remote import detached
 
                 detached.submit(launcher, gathered, entry)
                 entry.unlock()
                 return pending
-            from bireme_launcher.preview import preview
+            from bireme_launcher.client.preview import preview
 
             preview(aimed, launcher)
             runs.write_job(entry, job)
@@ -153,7 +153,7 @@ def _aimed(
         yield job, None, os.environ
         return
     from bireme_bisect.commit_run import at_commit
-    from bireme_launcher.events import Warned
+    from bireme_launcher.store.events import Warned
 
     def warn(message: str) -> None:
         watcher.event(Warned(message))

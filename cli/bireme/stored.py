@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bireme_jobs.errors import ClusterError, InputError
-from bireme_launcher import layout
-from bireme_launcher.store import Entry, Kind, entries
+from bireme_launcher.store import layout
+from bireme_launcher.store.entry import Entry, Kind, entries
 
 if TYPE_CHECKING:
     from bireme_bisect.result import BisectResult
     from bireme_bisect.sweep.result import SweepResult
-    from bireme_launcher.detached import Tether
+    from bireme_launcher.cluster.remote.detached import Tether
     from bireme_launcher.result import RunResult
 
     Result = RunResult | BisectResult | SweepResult
@@ -68,8 +68,8 @@ def _tethered(entry: Entry) -> Iterator["Tether | None"]:
     if not (entry.path / layout.AWAY).exists():
         yield None
         return
-    from bireme_launcher import detached
-    from bireme_launcher.launcher import Launcher
+    from bireme_launcher.client.launcher import Launcher
+    from bireme_launcher.cluster.remote import detached
 
     place = detached.away(entry)
     with Launcher(entry.address) as launcher:
@@ -92,7 +92,7 @@ def read(entry: Entry, alive: bool | None = None) -> "Result":
         from bireme_bisect.sweep.journal import read_result
 
         return read_result(entry)
-    from bireme_launcher import runs
+    from bireme_launcher.store import runs
 
     return runs.read_result(entry, alive=alive)
 

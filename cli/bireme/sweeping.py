@@ -12,9 +12,9 @@ from bireme_bisect.sweep.grid import Axis
 from bireme_bisect.sweep.result import SweepResult
 from bireme_bisect.values import parse_over
 from bireme_jobs.errors import BiremeError, InputError
-from bireme_launcher.launcher import resolve_address
-from bireme_launcher.stopping import StopRequest, stop_on_signals
-from bireme_launcher.store import Entry
+from bireme_launcher.client.launcher import resolve_address
+from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
+from bireme_launcher.store.entry import Entry
 
 __all__ = ["SweepProgress", "SweepResult", "resume_sweep", "sweep"]
 

@@ -2,7 +2,7 @@ import json
 import os
 from pathlib import Path
 
-from bireme_launcher.cluster.gpus import GpuLedger
+from bireme_launcher.cluster.local.gpus import GpuLedger
 from support.cli import wait_until, write_job
 from support.processes import descendants, marked, resident_bytes, stubborn_job
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from bireme_jobs.errors import ClusterError
-from bireme_launcher.private import private_folder
+from bireme_launcher.store.private import private_folder
 from support.cli import Bireme, wait_until, write_job
 
 NOBODY = 65534

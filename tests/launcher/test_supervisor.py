@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bireme_jobs.jobfile.loader import from_document
-from bireme_launcher.follow import Follower, number
-from bireme_launcher.node.warden import Masker
-from bireme_launcher.supervisor import ECHO_WAIT, FORGIVE, Supervisor, Verdict
+from bireme_launcher.controller.follow import Follower, number
+from bireme_launcher.controller.supervisor import ECHO_WAIT, FORGIVE, Supervisor, Verdict
+from bireme_launcher.node.reaper import Masker
 
 
 def started(**keys):

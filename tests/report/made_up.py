@@ -13,10 +13,10 @@ from bireme_bisect.sweep.result import SweepRun
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.failures.signature import make_failure
 from bireme_jobs.jobfile.loader import from_document
-from bireme_launcher import events, layout, runs
-from bireme_launcher.recorder import Recorder, Watcher
 from bireme_launcher.result import Host, Layer
-from bireme_launcher.store import Entry
+from bireme_launcher.store import events, layout, runs
+from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.recorder import Recorder, Watcher
 
 JOB = from_document(
     {"roles": {"trainer": {"command": "true"}}, "expect": {"loss": "< 0.3"}}, Path()

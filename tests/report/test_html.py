@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from bireme.reporting import report
-from bireme_launcher.store import Entry
+from bireme_launcher.store.entry import Entry
 from report import made_up
 
 KINDS = ["run", "bisect", "sweep"]

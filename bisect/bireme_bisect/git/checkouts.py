@@ -15,8 +15,8 @@ from bireme_bisect.git.repository import Repository, folder_name, plain_name
 from bireme_bisect.git.submodules import SubmoduleSources, declared_submodules
 from bireme_bisect.git.worktree import Worktree
 from bireme_bisect.paths import remove
-from bireme_launcher.checkout import Checkout
-from bireme_launcher.private import private_folder
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.store.private import private_folder
 
 _UNUSED_FOR = 30 * 24 * 3600
 

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from bireme_bisect.git.command import Git, GitError, without_credentials
 from bireme_jobs.errors import InputError
-from bireme_launcher.private import private_folder
+from bireme_launcher.store.private import private_folder
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:", re.IGNORECASE)
 UNSHALLOW = "Run `git fetch --unshallow --tags` there (in CI, check out the whole history)."

@@ -15,12 +15,12 @@ from bireme_bisect.sweep.room import share_of, takes_callers_gpus
 from bireme_bisect.sweep.schedule import MOST_FAULTS_OF_A_CELL, Need, Schedule
 from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.failures.signature import make_failure
-from bireme_launcher.events import Event, Waiting
-from bireme_launcher.files import DiskError
-from bireme_launcher.launcher import Launcher, Slot
-from bireme_launcher.recorder import Watcher
-from bireme_launcher.stopping import StopRequest
-from bireme_launcher.store import Entry
+from bireme_launcher.client.launcher import Launcher, Slot
+from bireme_launcher.controller.stopping import StopRequest
+from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.events import Event, Waiting
+from bireme_launcher.store.files import DiskError
+from bireme_launcher.store.recorder import Watcher
 
 _TICK = 0.2
 _SAVE_EVERY = 0.5

@@ -14,8 +14,8 @@ from bireme_bisect.sweep.result import SweepResult, SweepRun, SweepState
 from bireme_bisect.sweep.summary import summarise
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.files import read_json, write_json
-from bireme_launcher.store import Entry, Journal
+from bireme_launcher.store.entry import Entry, Journal
+from bireme_launcher.store.files import read_json, write_json
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from bireme_bisect.sweep import journal
 from bireme_bisect.sweep.grid import Axis, make_grid
 from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
-from bireme_launcher.launch import read_secrets
-from bireme_launcher.store import Entry
+from bireme_launcher.client.gather import read_secrets
+from bireme_launcher.store.entry import Entry
 
 MAX_RUNS = 1_000_000
 

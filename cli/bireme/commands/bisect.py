@@ -211,7 +211,7 @@ def resume(
     from bireme import bisecting
     from bireme.commands.sweep import resume_sweep
     from bireme.render.bisect_progress import showing_progress
-    from bireme_launcher.store import Entry
+    from bireme_launcher.store.entry import Entry
 
     if Entry.find(identity).kind == "sweep":
         refused = {

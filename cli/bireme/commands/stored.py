@@ -89,7 +89,7 @@ def rm(
 ) -> None:
     """Delete runs, bisects or sweeps, with their logs and output."""
     from bireme import stored
-    from bireme_launcher.store import Entry
+    from bireme_launcher.store.entry import Entry
 
     # All are looked up first: a mistyped one then deletes nothing, and `last` means one thing.
     ids = dict.fromkeys(Entry.find(identity).id for identity in identities)
@@ -117,8 +117,8 @@ def logs(
     """Print a run's logs. Run N of a bisect or sweep has the ID `ID.N`."""
     from bireme.render.logs import Printer, check_choice, find_logs
     from bireme.stored import following
-    from bireme_launcher.runs import read_job
-    from bireme_launcher.store import Entry
+    from bireme_launcher.store.entry import Entry
+    from bireme_launcher.store.runs import read_job
 
     entry = Entry.find(identity)
     if entry.kind != "run":

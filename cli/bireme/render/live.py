@@ -13,8 +13,8 @@ from pathlib import Path
 
 from bireme.render.lines import Lines, prefix, wants_colour
 from bireme.render.text import discard, printable, size
-from bireme_launcher import events
-from bireme_launcher.recorder import Watcher
+from bireme_launcher.store import events
+from bireme_launcher.store.recorder import Watcher
 
 # How many bytes are shown at once, and how many more each second. The logs have all of them.
 _TERMINAL = (1 << 20, 100 << 10)

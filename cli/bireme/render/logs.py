@@ -8,8 +8,8 @@ from pathlib import Path
 from bireme.render.lines import Lines, prefix, wants_colour
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher import layout
-from bireme_launcher.store import Entry
+from bireme_launcher.store import layout
+from bireme_launcher.store.entry import Entry
 
 _PIECE = 1 << 20
 

@@ -17,9 +17,9 @@ from bireme_jobs.failures.model import Failure
 from bireme_jobs.jobfile.document import to_document
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import counted
-from bireme_launcher import runs
 from bireme_launcher.result import RunResult
-from bireme_launcher.store import Entry
+from bireme_launcher.store import runs
+from bireme_launcher.store.entry import Entry
 
 _TAIL_BYTES = 1 << 20
 _BEFORE, _AFTER = 16, 12

@@ -17,7 +17,7 @@ from bireme_bisect.trial import Trial
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import similar
 from bireme_jobs.wording import counted
-from bireme_launcher.store import Entry
+from bireme_launcher.store.entry import Entry
 
 _FILES = 15
 _CULPRITS = 20

@@ -13,9 +13,9 @@ from bireme.reports import evidence, run_charts
 from bireme.reports.evidence import clip, some, tally
 from bireme.reports.secrets import Masker
 from bireme_jobs.spec import JobSpec
-from bireme_launcher import events, runs
 from bireme_launcher.result import ReplicaResult, RunResult
-from bireme_launcher.store import Entry
+from bireme_launcher.store import events, runs
+from bireme_launcher.store.entry import Entry
 
 _ROWS = 24
 _CURVES = 12

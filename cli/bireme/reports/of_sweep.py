@@ -12,7 +12,7 @@ from bireme.reports.secrets import Masker
 from bireme_bisect.sweep import journal
 from bireme_bisect.sweep.result import Cell, Finding, SweepResult
 from bireme_jobs.wording import counted
-from bireme_launcher.store import Entry
+from bireme_launcher.store.entry import Entry
 
 _ROWS = 120
 _FINDINGS = 6

@@ -10,8 +10,8 @@ from bireme.render.text import duration, size
 from bireme.reports import plot
 from bireme.reports.document import Chart, Shape
 from bireme_jobs.spec import Expectation
-from bireme_launcher import events
 from bireme_launcher.result import Layer, RunResult
+from bireme_launcher.store import events
 
 _LABELLED_ROWS = 32
 _BARS = 6000

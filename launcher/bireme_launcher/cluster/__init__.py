@@ -1,1 +1,1 @@
-"""Reaching Ray: the local cluster, a remote one, and the gateway that stands before both."""
+"""Reaching Ray: one backend for each kind of address."""

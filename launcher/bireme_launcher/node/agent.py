@@ -9,18 +9,19 @@ from typing import Any
 
 from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.plan import Grant, ReplicaPlan
-from bireme_launcher.cluster.base import LEASE
-from bireme_launcher.files import DiskError
-from bireme_launcher.node import environment, gpu_usage, transfer
-from bireme_launcher.node.cache import Cache, node_home
-from bireme_launcher.node.mirror import Blobs, Piece
-from bireme_launcher.node.orders import Habits, RunOrder
+from bireme_launcher.builds.trees import Stamp, stamp
+from bireme_launcher.node import environment, gpu_usage
+from bireme_launcher.node.node_run import Shift
 from bireme_launcher.node.outbox import News
 from bireme_launcher.node.ports import Ports
 from bireme_launcher.node.processes import Processes
-from bireme_launcher.node.shift import Shift
-from bireme_launcher.node.trees import Stamp, stamp
+from bireme_launcher.protocol.cluster import LEASE
+from bireme_launcher.protocol.launch import Habits, RunOrder
 from bireme_launcher.result import Host
+from bireme_launcher.store.files import DiskError
+from bireme_launcher.workspace import transfer
+from bireme_launcher.workspace.cache import Cache, node_home
+from bireme_launcher.workspace.mirror import Blobs, Piece
 
 
 class Served:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bireme_jobs.spec import Command
-from bireme_launcher.files import remove
-from bireme_launcher.node.orders import digest
-from bireme_launcher.private import private_folder
+from bireme_launcher.protocol.launch import digest
+from bireme_launcher.store.files import remove
+from bireme_launcher.store.private import private_folder
 
 # A run that is started from inside another must not take that one's for its own.
 _OURS = ("PREFIX", "CHECKOUT", "COMMIT", "PLACEMENT", "GPUS", "ENDPOINTS_", "RPC_")

@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bireme_launcher.events import Event
-from bireme_launcher.node.orders import PIECE
+from bireme_launcher.protocol.launch import PIECE
+from bireme_launcher.store.events import Event
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from bireme_jobs.plain import to_plain
-from bireme_launcher.node import warden
-from bireme_launcher.node.orders import Habits
+from bireme_launcher.node import reaper
+from bireme_launcher.protocol.launch import Habits
 
 
 class Processes:
@@ -26,7 +26,7 @@ class Processes:
         self._closed = False
         self.pids: dict[str, int] = {}
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", warden.__file__, json.dumps(to_plain(habits))],
+            [sys.executable, "-I", "-S", reaper.__file__, json.dumps(to_plain(habits))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd="/",
@@ -82,7 +82,7 @@ class Processes:
         self._process.wait()
         # Both of the warden's processes may have been killed, and then nobody else would end these.
         if not self._closed:
-            for family in warden.families(list(self.pids.values())).values():
+            for family in reaper.families(list(self.pids.values())).values():
                 for pid in family:
                     with contextlib.suppress(OSError):
                         os.kill(pid, signal.SIGKILL)

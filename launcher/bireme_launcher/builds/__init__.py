@@ -1,0 +1,1 @@
+"""Running a job's setup, and reusing what it built."""

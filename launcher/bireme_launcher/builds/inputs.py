@@ -1,0 +1,118 @@
+"""What a build depends on, and so which runs may share one."""
+
+import dataclasses
+import functools
+import glob
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from bireme_jobs.plain import to_plain
+from bireme_jobs.spec import JobSpec, Setup
+from bireme_launcher.builds.external import named_paths, named_variables
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.protocol.launch import BuildOrder, digest
+from bireme_launcher.workspace import folders
+
+_TOOLCHAIN = re.compile(
+    r"CC|CXX|(C|CXX|CPP|LD|NVCC|RUST)_?FLAGS|CUDA_HOME|VIRTUAL_ENV|CONDA_PREFIX"
+)
+
+
+def subfolder(job: JobSpec, checkout: Checkout) -> str | None:
+    """The working folder within the checkout; None if it lies elsewhere."""
+    path = os.path.relpath(job.workdir, checkout.root)
+    return None if path.split("/")[0] == ".." else path
+
+
+def build_key(job: JobSpec, checkout: Checkout | None) -> str | None:
+    """Runs with the same key share a build. None for a job with no setup."""
+    order, _ = build_order(job, checkout)
+    return order.key if order else None
+
+
+def build_order(
+    job: JobSpec, checkout: Checkout | None, environ: Mapping[str, str] | None = None
+) -> tuple[BuildOrder | None, list[str]]:
+    """With it, the globs that match nothing. `environ` is what setup inherits, if known."""
+    if (setup := job.setup) is None:
+        return None, []
+    if checkout is None:
+        project = [job.workdir]
+        inputs, unmatched = _in_folder(job.workdir, setup.inputs)
+    else:
+        within = subfolder(job, checkout)
+        project = [checkout.project, within or job.workdir]
+        files, unmatched = _in_checkout(checkout.files, within, setup.inputs)
+        held, missed = ({}, unmatched) if within else _held_still(job.workdir, setup.inputs)
+        unmatched = [pattern for pattern in unmatched if pattern in missed]
+        inputs = {"/": digest(files, held)}
+    # How long it may take, and where, does not change what it makes.
+    what = to_plain(dataclasses.replace(setup, timeout=None, share=False, incremental=None))
+    texts = [str(part) for role in job.roles.values() for part in (role.command, role.env)]
+    uses_cache = any("BIREME_CACHE" in text for text in [*texts, str(job.env)])
+    around = _surroundings(job, setup, checkout, environ) if environ is not None else None
+    return BuildOrder(setup, digest(project, what, around), inputs, uses_cache), unmatched
+
+
+def _surroundings(
+    job: JobSpec, setup: Setup, checkout: Checkout | None, environ: Mapping[str, str]
+) -> object:
+    """The inherited variables and outside files that the build plainly depends on."""
+    names = {*named_variables(setup), *filter(_TOOLCHAIN.fullmatch, environ)} - {
+        *job.secrets,
+        "PWD",
+    }
+    # Every checkout has its own spelling of a path that led into the user's tree.
+    root = checkout.root if checkout else "\0"
+    values = {name: environ.get(name, "").replace(root, "") for name in names - setup.env.keys()}
+    outside = [path for path in named_paths(setup, environ) if not path.startswith(root)]
+    return values, _outside_files(tuple(outside))
+
+
+@functools.cache
+def _outside_files(paths: tuple[str, ...]) -> dict[str, str]:
+    return folders.describe(Path("/"), paths, quick=True)
+
+
+def forget() -> None:
+    """Files outside the checkout are read once for each launcher: what the runs of a bisect write
+    there is no reason to build again."""
+    _held_still.cache_clear()
+    _outside_files.cache_clear()
+
+
+def _in_folder(folder: str, globs: tuple[str, ...] | None) -> tuple[dict[str, str], list[str]]:
+    root = Path(folder)
+    everything = folders.listed(root)
+    if globs is None:
+        return folders.describe(root, everything, quick=True), []
+    paths, unmatched = set(), []
+    for pattern in globs:
+        found = set(folders.patterns([pattern]).match_files(everything))
+        # What is named outright counts even if git ignores it, or it lies outside.
+        for path in glob.glob(pattern, root_dir=root, recursive=True):
+            inside = folders.listed(root / path) if (root / path).is_dir() else []
+            found |= {os.path.normpath(os.path.join(path, inner)) for inner in inside or ["."]}
+        paths |= found
+        unmatched += [] if found else [pattern]
+    return folders.describe(root, paths, quick=True), unmatched
+
+
+_held_still = functools.cache(_in_folder)
+
+
+def _in_checkout(
+    files: Mapping[str, str], within: str | None, globs: tuple[str, ...] | None
+) -> tuple[dict[str, str], list[str]]:
+    if globs is None:
+        return dict(files), []
+    paths, unmatched = set(), []
+    for pattern in globs:
+        # From the top or from the working folder: too many inputs cost a build, too few the truth.
+        forms = {os.path.normpath(os.path.join(base, pattern)) for base in (".", within or ".")}
+        found = set(folders.patterns("*" if f == "." else f for f in forms).match_files(files))
+        paths |= found
+        unmatched += [] if found else [pattern]
+    return {path: files[path] for path in paths}, unmatched

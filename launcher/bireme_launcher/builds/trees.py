@@ -1,0 +1,204 @@
+"""Folders of ours, in which a run finds its commit's files, its build's, and nothing else."""
+
+import contextlib
+import mmap
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection, Container, Iterator, Mapping
+from pathlib import Path
+
+from bireme_jobs.spec import Setup
+from bireme_launcher.protocol.launch import text_of
+from bireme_launcher.store.files import read_note, remove, write_json
+
+# Size and time of last change. A list, as JSON gives it back.
+Stamp = list[int]
+FOLDER: Stamp = [-1, -1]
+
+_TRACKING_TOOL = re.compile(r"(?<![\w.-])(g?make|ninja|cmake|meson|cargo|scons)(?![\w.-])")
+_RECIPE = re.compile(
+    r"(^|/)((GNU)?[Mm]akefile[^/]*|CMakeLists\.txt|configure[^/]*|meson\.build|SCons[^/]*"
+    r"|Cargo\.toml|build\.rs|setup\.(py|cfg)|pyproject\.toml|[^/]*\.(mk|cmake|ninja|sh|in))$"
+)
+_HEADER = re.compile(r"\.(h|hh|hpp|hxx|cuh|inc|inl)$")
+_DEPENDENCY_LIST = re.compile(r"(\.d|\.ninja_deps|depend\.make)$")
+
+
+def walk(root: Path, skip: Container[str] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything below `root` but git's own files, parents first."""
+    queue = [""]
+    while queue:
+        folder = queue.pop()
+        with contextlib.suppress(OSError), os.scandir(os.path.join(root, folder)) as listing:
+            for entry in listing:
+                if entry.name != ".git" and entry.path not in skip:
+                    yield folder + entry.name, entry
+                    if entry.is_dir(follow_symlinks=False):
+                        queue.append(f"{folder}{entry.name}/")
+
+
+def stamp(path: Path | str) -> Stamp | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return FOLDER if status.st_mode >> 12 == 4 else [status.st_size, status.st_mtime_ns]
+
+
+def stamps(root: Path, skip: Container[str] = ()) -> dict[str, Stamp]:
+    return {path: found for path, entry in walk(root, skip) if (found := stamp(entry.path))}
+
+
+def make_room(path: Path) -> None:
+    """Clear `path`, and anything that is no folder where one of its parents should be."""
+    if not path.parent.is_dir():
+        make_room(path.parent)
+        path.parent.mkdir(exist_ok=True)
+    remove(path)
+
+
+def copy(source: Path, target: Path) -> None:
+    if stamp(source) == FOLDER:
+        if stamp(target) != FOLDER:
+            make_room(target)
+            target.mkdir()
+    else:
+        make_room(target)
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def _contains(path: Path, text: bytes) -> bool:
+    if path.is_symlink():
+        return text in os.readlink(os.fsencode(path))
+    with (
+        contextlib.suppress(OSError, ValueError),  # a folder, or empty
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        return data.find(text, 0) >= 0
+    return False
+
+
+def safely_incremental(
+    setup: Setup, old: Mapping[str, str], new: Mapping[str, str], products: Collection[str]
+) -> bool:
+    """Whether a build tool will itself redo all that the step from `old` to `new` outdates.
+
+    It will not remove the product of a source or a rule that is gone, nor see a changed header
+    of which it kept no list.
+    """
+    if setup.incremental is not None:
+        return setup.incremental
+    changed = [path for path in new if old.get(path) != new[path]]
+    return (
+        _TRACKING_TOOL.search(text_of(setup)) is not None
+        and old.keys() <= new.keys()
+        and not any(map(_RECIPE.search, changed))
+        and (not any(map(_HEADER.search, changed)) or any(map(_DEPENDENCY_LIST.search, products)))
+    )
+
+
+class Tree:
+    """A checkout or a shipped folder, and which build's products lie in it."""
+
+    def __init__(self, root: Path, files: Mapping[str, str], notes: Path) -> None:
+        self.root = root
+        self.files = files
+        self._notes = notes / "products.json"
+        self._parked = notes / "parked"
+        self._before: dict[str, Stamp] = {}
+
+    def sweep(self, keep: Collection[str] = ()) -> None:
+        """Delete all but the commit's files and `keep`."""
+        folders = []
+        for path, entry in list(walk(self.root)):
+            if path in keep:
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif path not in self.files:
+                try:
+                    remove(entry.path)
+                except PermissionError:
+                    os.chmod(os.path.dirname(entry.path), 0o755)
+                    remove(entry.path)
+        # An empty folder left by another commit would be a namespace package to Python.
+        needed = {os.path.join(self.root, path.rpartition("/")[0]) for path in self.files}
+        for folder in reversed(folders):
+            if folder not in needed:
+                with contextlib.suppress(OSError):
+                    if os.listdir(folder) == [".git"] and not self._tracked(folder):
+                        remove(folder)
+                    os.rmdir(folder)
+
+    def _tracked(self, folder: str) -> bool:
+        return os.path.relpath(folder, self.root) in self.files
+
+    def _intact(self, products: Mapping[str, Stamp]) -> set[str]:
+        return {path for path, mark in products.items() if stamp(self.root / path) == mark}
+
+    def before_build(self, setup: Setup, recipe: str, builds: Path) -> None:
+        """`builds` is the folder that holds every build's prefix."""
+        notes = read_note(self._notes)
+        keep: set[str] = set()
+        if (
+            notes
+            and notes["recipe"] == recipe
+            and safely_incremental(setup, notes["files"], self.files, notes["products"])
+        ):
+            for path, mark in notes["products"].items():
+                parked = self._parked / path
+                if mark != FOLDER and path not in self.files and os.path.lexists(parked):
+                    make_room(self.root / path)
+                    shutil.move(parked, self.root / path)
+            # No build tool would notice that a prefix which is built into a product has moved.
+            keep = {
+                path
+                for path in self._intact(notes["products"]) - self.files.keys()
+                if not _contains(self.root / path, os.fsencode(builds))
+            }
+        remove(self._parked)
+        self.sweep(keep)
+        self._before = {path: mark for path, mark in stamps(self.root).items() if path not in keep}
+
+    def after_build(self, recipe: str, build: str, saved: Path | None) -> list[str]:
+        """Save what the build wrote, or with no `saved` put it out of the run's sight."""
+        products = {
+            path: mark
+            for path, mark in stamps(self.root).items()
+            # Bytecode is trusted by a source's size and its time in whole seconds: too weak here.
+            if self._before.get(path) != mark and "__pycache__" not in path
+        }
+        self._note(recipe, build, products)
+        for path, mark in products.items():
+            if saved:
+                copy(self.root / path, saved / path)
+            elif mark != FOLDER and path not in self.files:
+                make_room(self._parked / path)
+                shutil.move(self.root / path, self._parked / path)
+        self.sweep(products if saved else ())
+        return list(products) if saved else []
+
+    def restore(self, recipe: str, build: str, saved: Path, products: list[str]) -> None:
+        """Make the tree what it was right after that build."""
+        if not products:
+            self.sweep()
+            return
+        notes = read_note(self._notes)
+        keep = self._intact(notes["products"]) if notes and notes["build"] == build else set()
+        self.sweep(keep)
+        if len(keep) == len(products):
+            return
+        # They are right for these sources, so they must not look older than any of them.
+        now = time.time_ns()
+        for path in products:
+            if path not in keep:
+                copy(saved / path, self.root / path)
+                os.utime(self.root / path, ns=(now, now), follow_symlinks=False)
+        self._note(recipe, build, {p: mark for p in products if (mark := stamp(self.root / p))})
+
+    def _note(self, recipe: str, build: str, products: Mapping[str, Stamp]) -> None:
+        notes = {"recipe": recipe, "build": build, "files": self.files, "products": products}
+        write_json(self._notes, notes)

@@ -1,0 +1,1 @@
+"""What a command, a bisect or a sweep uses to run jobs."""

@@ -1,0 +1,111 @@
+"""Running jobs on a cluster, one after another or side by side."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+
+from bireme_jobs.errors import InputError
+from bireme_jobs.plan import Node
+from bireme_jobs.spec import JobSpec
+from bireme_launcher.builds import inputs
+from bireme_launcher.client.gather import gather
+from bireme_launcher.cluster.local import lifecycle
+from bireme_launcher.cluster.remote import connection
+from bireme_launcher.cluster.rpc import Gateway
+from bireme_launcher.controller.allocation import Booking
+from bireme_launcher.controller.controller import Control
+from bireme_launcher.controller.stopping import StopRequest
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.result import RunResult
+from bireme_launcher.store.entry import Entry, home
+from bireme_launcher.store.recorder import Watcher
+
+
+def resolve_address(address: str | None) -> str | None:
+    """None for the local cluster, which "local" also names."""
+    address = address or os.environ.get("RAY_ADDRESS")
+    return None if address in ("", "local") else address
+
+
+class Launcher:
+    """A connection to one cluster, made when it is first needed and again if it breaks."""
+
+    def __init__(self, address: str | None = None, *, wait_for_nodes: bool = False) -> None:
+        self.address = resolve_address(address)
+        self.local = self.address is None
+        if wait_for_nodes and self.local:
+            raise InputError("the local cluster gains no nodes.", "Give --address too.")
+        self.wait_for_nodes = wait_for_nodes
+        self._gateway: Gateway | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "Launcher":
+        inputs.forget()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._gateway:
+            self._gateway.close()
+
+    @property
+    def gateway(self) -> Gateway:
+        with self._lock:
+            if self._gateway is None or self._gateway.closed:
+                address = self.address
+                self._gateway = (
+                    connection.connect(address) if address else lifecycle.connect().gateway
+                )
+            return self._gateway
+
+    def nodes(self) -> Sequence[Node]:
+        return self.gateway.nodes(os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    @contextlib.contextmanager
+    def slot(self, *, exclusive: bool = False) -> Iterator["Slot"]:
+        """With `exclusive`, its runs share their nodes with no other job of ours."""
+        slot = Slot(self, exclusive=exclusive)
+        try:
+            yield slot
+        finally:
+            slot.release()
+
+
+class Slot:
+    """Room for one run at a time. It keeps its nodes from run to run, until `release`."""
+
+    def __init__(self, launcher: Launcher, *, exclusive: bool) -> None:
+        self._launcher = launcher
+        self._booking = Booking(
+            lambda: launcher.gateway, exclusive=exclusive, wait_for_nodes=launcher.wait_for_nodes
+        )
+
+    def run(
+        self,
+        job: JobSpec,
+        entry: Entry,
+        checkout: Checkout | None = None,
+        environ: Mapping[str, str] | None = None,
+        stop: StopRequest | None = None,
+        watcher: Watcher | None = None,
+    ) -> RunResult:
+        """Raises if the job cannot run at all; whatever happens after that is in the result."""
+        with entry.controlled():
+            environ = os.environ if environ is None else environ
+            read = functools.partial(
+                gather,
+                job,
+                checkout,
+                environ,
+                local=self._launcher.local,
+                one_of_many=entry.is_child,
+            )
+            launch = read()
+            bundles = self._booking.lay_out(launch)
+            stop, watcher = stop or StopRequest(), watcher or Watcher()
+            control = Control(self._booking, launch, entry, stop, watcher, home() / "cache")
+            return control.run(bundles, read)
+
+    def release(self) -> None:
+        self._booking.release()

@@ -1,0 +1,1 @@
+"""The cluster that Bireme keeps on this machine, and its daemon."""

@@ -1,0 +1,117 @@
+"""The process that starts the local cluster, is its only driver, and ends it when it is idle."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from bireme_jobs.plain import from_plain
+from bireme_launcher.cluster import rpc
+from bireme_launcher.cluster.local.head import Head
+from bireme_launcher.cluster.local.lifecycle import Berth
+from bireme_launcher.cluster.local.machine import Machine, Settings
+from bireme_launcher.store.private import peer_is_us
+
+
+class Keeper:
+    def __init__(self, berth: Berth, settings: Settings, record: Path) -> None:
+        self._berth, self._settings, self._record = berth, settings, record
+        machine = Machine.measure(settings)
+        self._head = Head(Path(berth.folder), machine)
+        from bireme_launcher.cluster.local.scheduler import OneMachine
+
+        self._cluster = OneMachine(machine.ledger())
+        self._lock = threading.Lock()
+        self._commands = 0
+        self._idle_since = time.monotonic()
+        self.ending = threading.Event()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cluster, name)
+
+    def hello(self) -> dict[str, Any]:
+        """Plain values only: the command may be of another version."""
+        return {
+            "pid": os.getpid(),
+            "address": self._head.address,
+            "jobs": self._cluster.jobs,
+            "cpus": self._settings.cpus,
+            "gpus": self._settings.gpus,
+            "idle": self._settings.idle,
+        }
+
+    def set_idle(self, idle: float) -> None:
+        self._settings = Settings(self._settings.cpus, self._settings.gpus, idle)
+
+    def end(self, even_if_busy: bool) -> bool:
+        with self._lock:
+            if even_if_busy or self._commands == 1:
+                self.ending.set()
+        return self.ending.is_set()
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            rpc.serve(connection, self)
+        finally:
+            with self._lock:
+                self._commands -= 1
+                self._idle_since = time.monotonic()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while True:
+            connection, _ = listener.accept()
+            with self._lock:
+                # What arrives is unpickled, and so can run any code.
+                if self.ending.is_set() or not peer_is_us(connection):
+                    connection.close()
+                    continue
+                self._commands += 1
+            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+
+    def keep(self, listener: socket.socket) -> None:
+        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        while not self.ending.wait(0.25):
+            if daemon := self._head.dead_daemon():
+                print(f"its {daemon} died", flush=True)
+                break
+            with self._lock:
+                idle = time.monotonic() - self._idle_since
+                if not self._commands and (idle > self._settings.idle or not self._record.exists()):
+                    self.ending.set()
+        else:
+            print("it was shut down", flush=True)
+        self._head.stop()
+
+
+def main() -> None:
+    if os.fork():  # so that it is no child of the command that needed it first
+        os._exit(0)
+    order = json.loads(sys.argv[1])
+    berth, settings = from_plain(Berth, order["berth"]), from_plain(Settings, order["settings"])
+    listener = socket.socket(fileno=order["listener"])
+    for descriptor in (order["listener"], *order["locks"]):
+        os.set_inheritable(descriptor, False)
+    os.chdir(berth.folder)
+    try:
+        keeper = Keeper(berth, settings, Path(order["record"]))
+        signal.signal(signal.SIGTERM, lambda *_: keeper.ending.set())
+        keeper.keep(listener)
+    except Exception as error:
+        print(f"Ray did not start: {type(error).__name__}: {error}", flush=True)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(order["record"])
+        shutil.rmtree(berth.folder, ignore_errors=True)
+        # Ray's exit handlers would wait for the daemons that we have just ended.
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,196 @@
+"""Finding the local cluster of a BIREME_HOME, starting it, and ending it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import bireme_jobs
+import bireme_launcher
+from bireme_jobs.errors import ClusterError
+from bireme_jobs.plain import from_plain, to_plain
+from bireme_launcher.cluster.local import temp_folder
+from bireme_launcher.cluster.local.machine import Settings
+from bireme_launcher.cluster.rpc import Gateway
+from bireme_launcher.protocol.cluster import NodeLost
+from bireme_launcher.protocol.launch import digest
+from bireme_launcher.store.entry import home
+from bireme_launcher.store.files import read_note, try_lock, write_json, writing
+from bireme_launcher.store.private import peer_is_us, private_folder
+
+# All that the cluster takes from whoever starts it. Replicas get their own caller's variables.
+_PASSED_ON = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHON", "COVERAGE_")
+
+
+@dataclass(frozen=True)
+class Berth:
+    """Where a running cluster is, and which code it runs."""
+
+    # Short and private, whatever BIREME_HOME is: a socket's path holds 107 bytes.
+    folder: str
+    install: str
+
+
+def _folder() -> Path:
+    # The host's name is in it because home folders are often shared between machines.
+    return home() / "cluster" / os.uname().nodename
+
+
+def install() -> str:
+    """Changes whenever any code that the cluster may have loaded does."""
+    packages = (*bireme_launcher.__path__, *bireme_jobs.__path__)
+    files = [
+        os.path.join(folder, name)
+        for package in map(os.path.realpath, packages)
+        for folder, _, names in os.walk(package)
+        for name in names
+        if name.endswith(".py")
+    ]
+    files += filter(os.path.exists, (os.path.realpath(f"{p}/ray/_version.py") for p in sys.path))
+    stats = {f: (s.st_size, s.st_mtime_ns) for f in files for s in [os.stat(f)]}
+    return digest(sys.prefix, stats)
+
+
+def _last_words() -> str:
+    with contextlib.suppress(OSError):
+        lines = (_folder() / "log").read_text(errors="replace").strip().splitlines()
+        if lines and lines[-1].startswith(("it", "Ray did not")):
+            return f"the local cluster ended: {lines[-1]}"
+    return "the local cluster's keeper died"
+
+
+def _dial(berth: Berth) -> Gateway | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(os.path.join(berth.folder, "socket"))
+        # Its answers are unpickled, and once /tmp has been cleaned anybody may take that path.
+        if peer_is_us(connection):
+            return Gateway(connection, _last_words)
+    except OSError:
+        pass
+    connection.close()
+    return None
+
+
+@dataclass(frozen=True)
+class Running:
+    gateway: Gateway
+    hello: dict[str, Any]
+    current: bool
+
+
+def find() -> Running | None:
+    record = read_note(_folder() / "berth.json")
+    if not record or not (gateway := _dial(berth := from_plain(Berth, record))):
+        return None
+    try:
+        return Running(gateway, gateway.ask("hello", timeout=120), berth.install == install())
+    except NodeLost:
+        gateway.close()
+        return None
+
+
+@contextlib.contextmanager
+def _my_turn() -> Iterator[None]:
+    with writing(_folder()):
+        file = (private_folder(_folder()) / "start.lock").open("a")
+    with file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def connect(wanted: Settings | None = None) -> Running:
+    """Start the cluster if need be. One of another install or size gives way if it is idle."""
+    with _my_turn():
+        running = find()
+        if running and wanted:
+            fits = (wanted.cpus, wanted.gpus) == (running.hello["cpus"], running.hello["gpus"])
+        else:
+            fits = True
+        if running and running.current and fits:
+            return running
+        if running and not _end(running, even_if_busy=False):
+            why = "has another size" if running.current else "belongs to another install of Bireme"
+            raise ClusterError(
+                f"the local cluster {why}, and is in use.",
+                "Wait for its runs to end, or end them with `bireme cluster down`.",
+            )
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        # An upgrade keeps what `cluster up` declared.
+        old = [running.hello[key] for key in ("cpus", "gpus", "idle")] if running else []
+        settings = wanted or Settings(*old)
+        return _start(Settings(settings.cpus, settings.gpus, settings.idle, visible))
+
+
+def _end(running: Running, *, even_if_busy: bool) -> bool:
+    try:
+        ended = bool(running.gateway.ask("end", even_if_busy, timeout=30))
+    except NodeLost:
+        ended = True
+    running.gateway.close()
+    if ended:
+        os.close(_outlive())
+    return ended
+
+
+def down() -> bool:
+    """Whether there was a cluster to end."""
+    with _my_turn():
+        temp_folder.sweep()
+        running = find()
+        return running is not None and _end(running, even_if_busy=True)
+
+
+def _outlive() -> int:
+    """The lock that a keeper holds all its life."""
+    deadline = time.monotonic() + 30
+    while (lock := try_lock(_folder() / "life.lock")) is None:
+        if time.monotonic() > deadline:
+            raise ClusterError(
+                "the local cluster neither answers nor ends.",
+                f"Its keeper is the process that holds {_folder() / 'life.lock'}.",
+            )
+        time.sleep(0.01)
+    return lock
+
+
+def _start(settings: Settings) -> Running:
+    record = _folder() / "berth.json"
+    with contextlib.ExitStack() as stack, writing(_folder()):
+        lock = _outlive()
+        stack.callback(os.close, lock)
+        # A killed cluster's record outlives it, and an earlier release's folder has no lock.
+        temp_folder.discard(Path((read_note(record) or {}).get("folder", "")))
+        temp_folder.sweep()
+        folder, in_use = stack.enter_context(temp_folder.create())
+        berth = Berth(folder, install())
+        # Listening already, so that we can wait for an answer and need not poll.
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        os.fchmod(listener.fileno(), 0o600)  # the mode that `bind` gives its file
+        listener.bind(os.path.join(berth.folder, "socket"))
+        listener.listen(256)
+        write_json(record, berth)
+        order = {"berth": berth, "settings": settings, "record": record}
+        told = to_plain({**order, "listener": listener.fileno(), "locks": (lock, in_use)})
+        subprocess.run(
+            [sys.executable, "-m", "bireme_launcher.cluster.local.daemon", json.dumps(told)],
+            env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=stack.enter_context((_folder() / "log").open("w")),
+            stderr=subprocess.STDOUT,
+            pass_fds=(listener.fileno(), lock, in_use),
+            start_new_session=True,
+            check=False,
+        )
+    if running := find():
+        return running
+    raise ClusterError(f"{_last_words()}.", f"See {_folder() / 'log'}.")

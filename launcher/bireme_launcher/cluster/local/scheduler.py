@@ -1,0 +1,107 @@
+"""The local cluster's scheduling, inside the process that keeps it."""
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+
+from bireme_jobs.plan import Node
+from bireme_launcher.cluster.local.gpus import GpuLedger
+from bireme_launcher.cluster.ray_cluster import RayCluster, Reservation
+from bireme_launcher.protocol.cluster import Request
+
+_SPARE_AGENTS = 2
+
+
+class OneMachine(RayCluster):
+    """The placement group holds a job's resources, but its actor is reused from job to job.
+
+    A new Ray worker takes longer to start than all the rest of a warm run.
+    """
+
+    def __init__(self, ledger: GpuLedger) -> None:
+        super().__init__()
+        self._ledger = ledger
+        self._changed = threading.Condition()
+        self._gpus: dict[Reservation, dict[str, str]] = {}
+        self._queue: list[Reservation] = []
+        self._spare: list[Any] = [self._new_agent()]
+
+    @property
+    def jobs(self) -> int:
+        return len(self._reservations)
+
+    def nodes(self, visible_gpus: str | None = None) -> Sequence[Node]:
+        with self._changed:
+            total, free = len(self._ledger.allowed(visible_gpus)), self._ledger.free(visible_gpus)
+        return [
+            dataclasses.replace(
+                node,
+                total=dataclasses.replace(node.total, gpus=total),
+                free=dataclasses.replace(node.free, gpus=free),
+            )
+            for node in super().nodes()
+        ]
+
+    def reserve(self, request: Request) -> str:
+        name = super().reserve(request)
+        with self._changed:
+            self._queue.append(self._reservations[name])
+            self._hand_out()
+        return name
+
+    def _hand_out(self) -> None:
+        """In order of arrival, but one that does not fit holds up nobody."""
+        for held in list(self._queue):
+            amount = held.request.bundles[0].amounts.gpus
+            if (taken := self._ledger.take(amount, held.request.visible_gpus)) is not None:
+                self._gpus[held] = taken
+                self._queue.remove(held)
+        self._changed.notify_all()
+
+    def granted(self, reservation: str, wait: float) -> bool:
+        held = self._reservations[reservation]
+        with self._changed:
+            if not self._changed.wait_for(lambda: held in self._gpus, wait):
+                return False
+        return super().granted(reservation, wait)
+
+    def _group(self, request: Request) -> Any:
+        # Ray's own choice of GPUs would differ from the ledger's, and with fractions could block.
+        (bundle,) = request.bundles
+        amounts = dataclasses.replace(bundle.amounts, gpus=0)
+        bundles = (dataclasses.replace(bundle, amounts=amounts),)
+        return super()._group(dataclasses.replace(request, bundles=bundles))
+
+    def _start_agents(self, held: Reservation) -> list[Any]:
+        gpus = tuple(self._gpus[held].values())
+        while True:
+            with self._changed:
+                spare = self._spare.pop() if self._spare else None
+            agent = spare or self._new_agent()
+            try:
+                ray.get(agent.serve.remote("use_gpus", gpus))
+            except ray.exceptions.RayActorError:
+                if spare is None:
+                    raise
+            else:
+                return [agent]
+
+    def _retire(self, held: Reservation) -> None:
+        held.released.set()
+        closed = self._close_agents(held)
+        with self._changed:
+            kept = closed[: _SPARE_AGENTS - len(self._spare)]
+            self._spare += kept
+            if held in self._queue:
+                self._queue.remove(held)
+            taken = self._gpus.pop(held, {})
+            self._ledger.give_back(held.request.bundles[0].amounts.gpus, list(taken))
+            self._hand_out()
+        if not kept:
+            for agent in held.agents:
+                ray.kill(agent)
+        if held.group:
+            ray.util.remove_placement_group(held.group)

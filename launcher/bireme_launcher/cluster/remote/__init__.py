@@ -1,0 +1,1 @@
+"""Somebody's Ray cluster, reached through a driver process of our own."""

@@ -1,0 +1,132 @@
+"""The process that is one command's Ray driver on a remote cluster."""
+
+import importlib.util
+import os
+import re
+import socket
+import sys
+import threading
+from typing import Any
+
+import bireme_jobs
+import bireme_launcher
+from bireme_jobs.errors import ClusterError
+from bireme_launcher.cluster import rpc
+from bireme_launcher.protocol.cluster import ClientServerDied
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # Under `uv run`, Ray would upload the current folder.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # The address is known to answer, so a failure will not pass.
+    "RAY_NUM_REDIS_GET_RETRIES": "2",
+    "RAY_py_gcs_connect_timeout_s": "5",
+    "RAY_gcs_server_request_timeout_seconds": "5",
+}
+
+
+def explain(address: str, error: BaseException) -> ClusterError:
+    causes: list[BaseException] = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    text = "\n".join(f"{type(cause).__name__}: {cause}" for cause in causes)
+    if "Starting Ray client server failed" in text:
+        return ClientServerDied(
+            f"the head at {address} could not start a server for this client.",
+            "Its ray_client_server*.err logs say why.",
+        )
+    if re.search(r"(?i)authenticat|\btoken\b", text):
+        return ClusterError(
+            f"the cluster at {address} wants its token, and ours is missing or wrong.",
+            "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the one that its head was given. "
+            "For a cluster that has none, set RAY_AUTH_MODE=disabled.",
+        )
+    if re.search(r"(?i)version mismatch|versions? differ|incompatible with server", text):
+        versions = re.findall(r"Ray: (\S+)\s+Python: (\S+)", text)
+        told = " ".join(str(error).split())[:300]
+        if len(versions) >= 2:
+            told = "it has Ray {} on Python {}, and we have Ray {} on Python {}".format(
+                *versions[0], *versions[1]
+            )
+        return ClusterError(
+            f"the cluster at {address} runs other versions: {told}.",
+            "Install Bireme beside the same Ray and Python as the cluster's.",
+        )
+    return ClusterError(
+        f"cannot connect to Ray at {address}: {' '.join(str(error).split())[:300]}",
+        "HOST:PORT takes the head's port (6379 by default), and ray://HOST:PORT its client port.",
+    )
+
+
+def _check_on_a_node(address: str) -> None:
+    """From anywhere else, Ray takes some node's raylet for this machine's, and aborts."""
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+
+    nodes = GcsClient(address).get_all_node_info(timeout=10).values()
+    if not any(os.path.exists(node.raylet_socket_name) for node in nodes):
+        raise ClusterError(
+            f"this machine is not a node of the cluster at {address}.",
+            "From outside, use its client port: --address ray://HOST:10001",
+        )
+
+
+class Driver:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._parts: tuple[Any, ...] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        return next(getattr(part, name) for part in self._parts if hasattr(part, name))
+
+    def connect(self) -> None:
+        if self._address.startswith("ray://") and not importlib.util.find_spec("grpc"):
+            raise ClusterError(
+                "ray:// addresses need Ray's client.", 'Run: pip install "ray[client]"'
+            )
+        import ray
+
+        try:
+            if not self._address.startswith("ray://") and self._address != "auto":
+                _check_on_a_node(self._address)
+            ray.init(
+                self._address,
+                namespace="bireme",
+                log_to_driver=False,
+                # Nodes have Ray, but not us.
+                runtime_env={
+                    "py_modules": [bireme_jobs.__path__[0], bireme_launcher.__path__[0]],
+                    "excludes": ["__pycache__"],
+                },
+            )
+        except ClusterError:
+            raise
+        except Exception as error:
+            raise explain(self._address, error) from error
+        from bireme_launcher.cluster.ray_cluster import RayCluster
+        from bireme_launcher.cluster.remote.controller_actor import Conductors
+
+        self._parts = (RayCluster(), Conductors())
+
+    def disconnect(self) -> None:
+        if self._parts:
+            import ray
+
+            ray.shutdown()
+
+
+def main() -> None:
+    if os.fork():  # so that nobody has to reap it
+        os._exit(0)
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    connection = socket.socket(fileno=int(sys.argv[2]))
+    connection.set_inheritable(False)
+    driver = Driver(sys.argv[1])
+    # Cut off from its cluster, Ray would keep us for minutes after the command has gone.
+    rpc.serve(connection, driver, on_hangup=threading.Timer(20, os._exit, [1]).start)
+    driver.disconnect()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What is kept on disk: a folder for each run, bisect and sweep."""

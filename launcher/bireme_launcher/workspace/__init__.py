@@ -1,0 +1,1 @@
+"""Getting a job's files to its nodes, and its output back."""
