@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bireme.stored import stop as stop
     from bireme.sweeping import resume_sweep as resume_sweep
     from bireme.sweeping import sweep as sweep
-    from bireme_bisect.result import BisectResult as BisectResult
+    from bireme_bisect.bisection.result import BisectResult as BisectResult
     from bireme_bisect.sweep.result import SweepResult as SweepResult
     from bireme_jobs.errors import BiremeError as BiremeError
     from bireme_jobs.errors import ClusterError as ClusterError
@@ -42,7 +42,7 @@ _MODULES = {
     "bireme.running": ("load", "plan", "run"),
     "bireme.stored": ("delete", "list_stored", "status", "stop"),
     "bireme.sweeping": ("resume_sweep", "sweep"),
-    "bireme_bisect.result": ("BisectResult",),
+    "bireme_bisect.bisection.result": ("BisectResult",),
     "bireme_bisect.sweep.result": ("SweepResult",),
     "bireme_jobs.errors": ("BiremeError", "ClusterError", "InputError"),
     "bireme_jobs.failures.diagnose": ("diagnose",),

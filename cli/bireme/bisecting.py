@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from bireme.background import detach as start_in_background
-from bireme_bisect import engine, journal, start
-from bireme_bisect.job_flags import JobFlags
-from bireme_bisect.options import Options
-from bireme_bisect.result import BisectResult
+from bireme_bisect.bisection import engine, journal, start
+from bireme_bisect.bisection.job_flags import JobFlags
+from bireme_bisect.bisection.options import Options
+from bireme_bisect.bisection.result import BisectResult
 from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.units import parse_duration

@@ -10,7 +10,7 @@ import typer
 
 from bireme.commands import bisect, cluster, diagnose, doctor, jobfile, report, run, stored, sweep
 from bireme.commands.common import print_json
-from bireme.render.text import discard, printable
+from bireme.views.terminal.text import discard, printable
 from bireme_jobs.errors import BiremeError
 
 app = typer.Typer(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bireme import stored
-from bireme.reports.document import Document, visible
-from bireme.reports.markdown import to_markdown
+from bireme.views.reports.document import Document, visible
+from bireme.views.reports.markdown import to_markdown
 from bireme_bisect.sweep.result import SweepResult
 from bireme_jobs.errors import InputError
 from bireme_launcher.result import RunResult
@@ -37,7 +37,7 @@ def report(id: str = "last", *, html: str | os.PathLike[str] | None = None) -> R
     entry = Entry.find(id)
     document = _document(entry)
     if html is not None:
-        from bireme.reports.html import to_html
+        from bireme.views.reports.html import to_html
 
         _write(os.fspath(html), to_html(document))
     written = None if html is None else os.path.abspath(html)
@@ -45,7 +45,7 @@ def report(id: str = "last", *, html: str | os.PathLike[str] | None = None) -> R
 
 
 def page(id: str) -> str:
-    from bireme.reports.html import to_html
+    from bireme.views.reports.html import to_html
 
     return to_html(_document(Entry.find(id)))
 
@@ -54,14 +54,14 @@ def _document(entry: Entry) -> Document:
     with stored.following(entry) as going:
         result = stored.read(entry, going())
     if isinstance(result, RunResult):
-        from bireme.reports.of_run import of_run
+        from bireme.views.reports.of_run import of_run
 
         return of_run(entry, result)
     if isinstance(result, SweepResult):
-        from bireme.reports.of_sweep import of_sweep
+        from bireme.views.reports.of_sweep import of_sweep
 
         return of_sweep(entry, result)
-    from bireme.reports.of_bisect import of_bisect
+    from bireme.views.reports.of_bisect import of_bisect
 
     return of_bisect(entry, result)
 

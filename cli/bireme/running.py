@@ -69,7 +69,7 @@ def run(
     ClusterError if the cluster can never run the job. Ctrl-C stops the job in order, and the
     result's state is then "stopped". Unless `quiet`, the replicas' output goes to standard error.
     """
-    from bireme.render.live import Live
+    from bireme.views.terminal.live import Live
 
     with contextlib.nullcontext(Watcher()) if quiet else Live(stderr=True) as watcher:
         at = (commit, None if repo is None else os.fspath(repo))
@@ -152,7 +152,7 @@ def _aimed(
     if at[0] is None:
         yield job, None, os.environ
         return
-    from bireme_bisect.commit_run import at_commit
+    from bireme_bisect.isolation.commit_run import at_commit
     from bireme_launcher.store.events import Warned
 
     def warn(message: str) -> None:

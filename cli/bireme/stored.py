@@ -12,7 +12,7 @@ from bireme_launcher.store import layout
 from bireme_launcher.store.entry import Entry, Kind, entries
 
 if TYPE_CHECKING:
-    from bireme_bisect.result import BisectResult
+    from bireme_bisect.bisection.result import BisectResult
     from bireme_bisect.sweep.result import SweepResult
     from bireme_launcher.cluster.remote.detached import Tether
     from bireme_launcher.result import RunResult
@@ -85,7 +85,7 @@ def following(entry: Entry) -> Iterator[Callable[[], bool]]:
 
 def read(entry: Entry, alive: bool | None = None) -> "Result":
     if entry.kind == "bisect":
-        from bireme_bisect import journal
+        from bireme_bisect.bisection import journal
 
         return journal.read_result(entry)
     if entry.kind == "sweep":

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from bireme.background import detach as start_in_background
 from bireme.running import Job, Overrides, load, spelled
+from bireme_bisect.spaces.values import parse_over
 from bireme_bisect.sweep import engine, journal, start
 from bireme_bisect.sweep.engine import Progress, SweepProgress
 from bireme_bisect.sweep.grid import Axis
 from bireme_bisect.sweep.result import SweepResult
-from bireme_bisect.values import parse_over
 from bireme_jobs.errors import BiremeError, InputError
 from bireme_launcher.client.launcher import resolve_address
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals

@@ -9,7 +9,7 @@ import pytest
 
 from bireme_bisect.git.overlay import Overlay
 from bireme_bisect.git.repository import discover
-from bireme_bisect.redirect import Redirect
+from bireme_bisect.isolation.redirect import Redirect
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec, Role, Setup
 

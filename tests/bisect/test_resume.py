@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from bireme_bisect.environment import differences, fingerprint
+from bireme_bisect.isolation.environment import differences, fingerprint
 from bireme_jobs.spec import JobSpec, Role
 from support.cli import wait_until
 

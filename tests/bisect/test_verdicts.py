@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from bireme_bisect.inquiry import Inquiry
-from bireme_bisect.revert import revert_outcome
+from bireme_bisect.bisection.hypotheses import Inquiry
+from bireme_bisect.bisection.revert import revert_outcome
+from bireme_bisect.bisection.trial import Trial
+from bireme_bisect.bisection.verdicts import Judged, Rules, judge, targets
 from bireme_bisect.search import Costs, Line, Mode, Outcome, Reason, Settings, Standing, Verdict
-from bireme_bisect.trial import Trial
-from bireme_bisect.verdicts import Judged, Rules, judge, targets
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import make_failure
 

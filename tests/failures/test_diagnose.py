@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
-from bireme.render.failure import show_diagnosis
+from bireme.views.terminal.failure import show_diagnosis
 from bireme_jobs.errors import InputError
 from bireme_jobs.failures.diagnose import diagnose
 from bireme_jobs.failures.excerpt import BLOCK

@@ -4,10 +4,10 @@ import math
 import random
 from pathlib import Path
 
-from bireme_bisect import journal
+from bireme_bisect.bisection import journal
+from bireme_bisect.bisection.options import Options
+from bireme_bisect.bisection.result import BisectResult, Culprit, Point, Run
 from bireme_bisect.git.details import CommitDetails
-from bireme_bisect.options import Options
-from bireme_bisect.result import BisectResult, Culprit, Point, Run
 from bireme_bisect.sweep import journal as sweeps
 from bireme_bisect.sweep.result import SweepRun
 from bireme_jobs.failures.model import Diagnosis

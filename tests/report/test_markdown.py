@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bireme.reporting import report
-from bireme.reports import document as d
-from bireme.reports.markdown import to_markdown
-from bireme.reports.of_bisect import named_files
-from bireme.reports.secrets import Masker
+from bireme.views.reports import document as d
+from bireme.views.reports.markdown import to_markdown
+from bireme.views.reports.of_bisect import named_files
+from bireme.views.reports.secrets import Masker
 from bireme_jobs.failures.signature import make_failure
 from report import made_up
 from support.cli import write_job

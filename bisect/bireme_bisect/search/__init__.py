@@ -17,9 +17,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from bireme_bisect.search import parts
+from bireme_bisect.search.bayesian import Weighing
+from bireme_bisect.search.binary import Halving
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.exact_changes import ExactChanges
-from bireme_bisect.search.halving import Halving
 from bireme_bisect.search.model import (
     MAX_RANKED,
     OLD_END,
@@ -36,9 +37,8 @@ from bireme_bisect.search.model import (
     Verdict,
 )
 from bireme_bisect.search.spaces import Graph, Line, Space
-from bireme_bisect.search.terrain import Terrain
+from bireme_bisect.search.testability import Terrain
 from bireme_bisect.search.weighed_changes import WeighedChanges
-from bireme_bisect.search.weighing import Weighing
 
 __all__ = [
     "MAX_RANKED",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bireme_bisect.search import spans
+from bireme_bisect.search.binary import Halving
 from bireme_bisect.search.cells import Scope
-from bireme_bisect.search.halving import Halving
 from bireme_bisect.search.model import (
     Change,
     Costs,
@@ -20,7 +20,7 @@ from bireme_bisect.search.model import (
 from bireme_bisect.search.parts import Part, split
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.survey import Survey, summary, unfinished
-from bireme_bisect.search.terrain import Terrain
+from bireme_bisect.search.testability import Terrain
 
 
 class ExactChanges:

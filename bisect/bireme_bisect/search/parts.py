@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bireme_bisect.search import spans
+from bireme_bisect.search.bayesian import Weighing
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.model import Change, Hint, Mode, Observation, Settings, Verdict
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
-from bireme_bisect.search.terrain import Terrain
-from bireme_bisect.search.weighing import Weighing
+from bireme_bisect.search.testability import Terrain
 
 _NO_FURTHER_CHANGE = 0.7
 """The prior probability that a part holds no change."""

@@ -19,7 +19,7 @@ from bireme_bisect.search.model import (
 from bireme_bisect.search.parts import Part
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
-from bireme_bisect.search.terrain import Terrain
+from bireme_bisect.search.testability import Terrain
 
 _SURVEY = np.arange(1, 8) / 8
 """Where to look unprompted, since a failure that comes and goes shows at neither end."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from bireme_bisect.search import spans
+from bireme_bisect.search.bayesian import Weighing
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.model import (
     Change,
@@ -23,8 +24,7 @@ from bireme_bisect.search.model import (
 from bireme_bisect.search.parts import Hunt, Part, labels, split
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.survey import Survey, summary, unfinished
-from bireme_bisect.search.terrain import Terrain
-from bireme_bisect.search.weighing import Weighing
+from bireme_bisect.search.testability import Terrain
 
 _PATIENCE = 30
 """Runs at the end that should fail before its failure is given up, if other changes are found."""

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from bireme_bisect.sweep import journal
 from bireme_bisect.sweep.grid import Grid, cell_name
 from bireme_bisect.sweep.result import RunState, SweepResult, SweepRun, SweepState
-from bireme_bisect.sweep.room import share_of, takes_callers_gpus
 from bireme_bisect.sweep.schedule import MOST_FAULTS_OF_A_CELL, Need, Schedule
+from bireme_bisect.trials.room import share_of, takes_callers_gpus
 from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.failures.signature import make_failure
 from bireme_launcher.client.launcher import Launcher, Slot

@@ -9,9 +9,9 @@ runs/N/        each run, as `bireme run` would store it
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from bireme_bisect.records import parsed, stamped
 from bireme_bisect.sweep.result import SweepResult, SweepRun, SweepState
 from bireme_bisect.sweep.summary import summarise
+from bireme_bisect.trials.records import parsed, stamped
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.store.entry import Entry, Journal

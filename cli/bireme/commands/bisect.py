@@ -14,7 +14,7 @@ from bireme.commands.common import (
 )
 
 if TYPE_CHECKING:
-    from bireme_bisect.result import BisectResult
+    from bireme_bisect.bisection.result import BisectResult
 
 _RANGE = "Range"
 _JOB = "What to run"
@@ -147,7 +147,7 @@ def bisect(
     Example: bireme bisect --good v1.4 --bad main -- pytest tests/test_ps.py
     """
     from bireme import bisecting
-    from bireme.render.bisect_progress import showing_progress
+    from bireme.views.terminal.bisect_progress import showing_progress
 
     with showing_progress() as progress:
         result = bisecting.bisect(
@@ -210,7 +210,7 @@ def resume(
     """Go on with a bisect or sweep that was stopped or killed, or that spent its budget."""
     from bireme import bisecting
     from bireme.commands.sweep import resume_sweep
-    from bireme.render.bisect_progress import showing_progress
+    from bireme.views.terminal.bisect_progress import showing_progress
     from bireme_launcher.store.entry import Entry
 
     if Entry.find(identity).kind == "sweep":
@@ -238,8 +238,8 @@ def resume(
 
 
 def _end(result: "BisectResult", as_json: bool) -> None:
-    from bireme.render.bisect import show_bisect
-    from bireme.render.text import console
+    from bireme.views.terminal.bisect import show_bisect
+    from bireme.views.terminal.text import console
 
     show_bisect(console(stderr=as_json), result)
     if as_json:

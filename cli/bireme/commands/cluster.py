@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bireme.commands.common import JsonOption, print_json
-from bireme.render.text import duration, size
+from bireme.views.terminal.text import duration, size
 
 if TYPE_CHECKING:
     from bireme.local_cluster import ClusterStatus

@@ -24,7 +24,7 @@ def diagnose(
         print_json(diagnosis)
         return
 
-    from bireme.render.failure import show_diagnosis
-    from bireme.render.text import console
+    from bireme.views.terminal.failure import show_diagnosis
+    from bireme.views.terminal.text import console
 
     show_diagnosis(console(), diagnosis)

@@ -3,12 +3,12 @@
 import typer
 
 from bireme.commands.common import AddressOption, JsonOption, print_json
-from bireme.render.text import printable
+from bireme.views.terminal.text import printable
 
 
 def doctor(address: AddressOption = None, as_json: JsonOption = False) -> None:
     """Check this machine and the cluster, by running a tiny job on each node."""
-    from bireme.checkup import checks
+    from bireme.doctor import checks
 
     found = []
     for check in checks(address):

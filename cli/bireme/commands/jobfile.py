@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from bireme.commands.common import JobArgument, JsonOption, SetOption, print_json
-from bireme.render.text import printable
+from bireme.views.terminal.text import printable
 
 
 def validate(job: JobArgument, overrides: SetOption = None, as_json: JsonOption = False) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bireme.commands.common import IdArgument, JsonOption, print_json
-from bireme.render.text import printable
+from bireme.views.terminal.text import printable
 from bireme_jobs.errors import InputError
 
 

@@ -41,9 +41,9 @@ def run(
 ) -> None:
     """Run a job, and if it fails, name the root cause."""
     from bireme import running
-    from bireme.render.live import Live
-    from bireme.render.run import plan_text, show_run
-    from bireme.render.text import console
+    from bireme.views.terminal.live import Live
+    from bireme.views.terminal.run import plan_text, show_run
+    from bireme.views.terminal.text import console
 
     spec = running.load(job, set=overrides or ())
     if dry_run:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bireme.commands.common import IdArgument, JsonOption, print_json
-from bireme.render.text import console, printable, table
+from bireme.views.terminal.text import console, printable, table
 from bireme_jobs.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,16 +54,16 @@ def _show(result: "Result", as_json: bool) -> None:
     if as_json:
         print_json(result)
     elif isinstance(result, RunResult):
-        from bireme.render.run import show_run
+        from bireme.views.terminal.run import show_run
 
         show_run(console(), result)
         print(printable(f"Its files are in {result.folder}"))
     elif isinstance(result, SweepResult):
-        from bireme.render.sweep import show_sweep
+        from bireme.views.terminal.sweep import show_sweep
 
         show_sweep(console(), result)
     else:
-        from bireme.render.bisect import show_bisect
+        from bireme.views.terminal.bisect import show_bisect
 
         show_bisect(console(), result)
 
@@ -115,8 +115,8 @@ def logs(
     as_json: JsonOption = False,
 ) -> None:
     """Print a run's logs. Run N of a bisect or sweep has the ID `ID.N`."""
-    from bireme.render.logs import Printer, check_choice, find_logs
     from bireme.stored import following
+    from bireme.views.terminal.logs import Printer, check_choice, find_logs
     from bireme_launcher.store.entry import Entry
     from bireme_launcher.store.runs import read_job
 

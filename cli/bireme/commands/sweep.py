@@ -44,7 +44,7 @@ def sweep(
     Example: bireme sweep job.yaml --over roles.trainer.replicas=1,2 --repeat 5
     """
     from bireme import sweeping
-    from bireme.render.sweep import show_progress
+    from bireme.views.terminal.sweep import show_progress
 
     result = sweeping.sweep(
         job,
@@ -64,7 +64,7 @@ def resume_sweep(
 ) -> None:
     """`bireme resume`, given a sweep. `refused` has the flags that only a bisect takes."""
     from bireme import sweeping
-    from bireme.render.sweep import show_progress
+    from bireme.views.terminal.sweep import show_progress
 
     for flag, value in refused.items():
         if value is not None:
@@ -73,8 +73,8 @@ def resume_sweep(
 
 
 def _end(result: "SweepResult", as_json: bool) -> None:
-    from bireme.render.sweep import show_sweep
-    from bireme.render.text import console
+    from bireme.views.terminal.sweep import show_sweep
+    from bireme.views.terminal.text import console
 
     show_sweep(console(stderr=as_json), result)
     if as_json:

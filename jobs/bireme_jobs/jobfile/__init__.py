@@ -1,1 +1,1 @@
-"""The steps from a job file's bytes to a JobSpec. `bireme_jobs.jobfile.loader` puts them together."""
+"""The steps from a job file's bytes to a JobSpec. `loader` puts them together."""

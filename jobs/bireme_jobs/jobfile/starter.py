@@ -18,7 +18,7 @@ def write(folder: Path) -> list[Path]:
             f"{listing(taken)} already exist{'s' if len(taken) == 1 else ''}.",
             "Name another folder: bireme init DIR",
         )
-    template = resources.files("bireme_jobs") / "template"
+    template = resources.files("bireme_jobs.jobfile") / "template"
     written = []
     try:
         folder.mkdir(parents=True, exist_ok=True)

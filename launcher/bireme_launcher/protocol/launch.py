@@ -67,7 +67,7 @@ class Folder:
     project: str
     # What belongs there, as in `Checkout.files`. None for the user's own folder, used in place.
     files: Mapping[str, str] | None = None
-    # The node keeps a copy; `files` then holds the tokens of `bireme_launcher.workspace.folders.describe`.
+    # The node keeps a copy; `files` then holds the tokens of `workspace.folders.describe`.
     shipped: bool = False
 
 

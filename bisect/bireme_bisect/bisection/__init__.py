@@ -1,0 +1,1 @@
+"""A bisect: from trials to an answer."""

@@ -1,0 +1,326 @@
+"""Saying why a bisect has no single answer, and what else its runs showed."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from bireme_bisect.bisection.command_line import command_line
+from bireme_bisect.bisection.hypotheses import Inquiry
+from bireme_bisect.bisection.journal import Request, Session
+from bireme_bisect.bisection.result import BisectOutcome, BisectResult
+from bireme_bisect.bisection.trial import Trial
+from bireme_bisect.bisection.verdicts import never_started
+from bireme_bisect.git.history import Ends
+from bireme_bisect.search import Outcome, Reason, Verdict
+from bireme_bisect.spaces.scope import CommitScope, Scope
+from bireme_jobs.units import format_duration
+
+_FLAKY = "If the failure comes and goes, leave out --deterministic."
+_EVERY_CHANGE = "--all finds every change in the range."
+
+
+@dataclass(frozen=True)
+class Answer:
+    outcome: BisectOutcome
+    reason: str | None = None
+    message: str | None = None
+    hint: str | None = None
+
+
+class Explainer:
+    def __init__(
+        self,
+        request: Request,
+        scope: Scope,
+        session: Session,
+        inquiry: Inquiry,
+        result: BisectResult,
+    ) -> None:
+        self._request, self._options, self._scope = request, request.options, scope
+        self._session, self._inquiry, self._result = session, inquiry, result
+        self._standing, self._judged = inquiry.standing, inquiry.leader.judged
+        self._old, self._new = ("broken", "fixed") if result.fix else ("good", "bad")
+        self._failing = self._old if result.fix else self._new
+        self._things = "values" if result.key else "commits"
+
+    def answer(self, limit: str | None) -> Answer:
+        standing = self._standing
+        if limit and not self._inquiry.done:
+            return self._unfinished(limit)
+        if blocked := self._inquiry.leader.blocked:
+            return self._untestable_end(blocked)
+        if standing.outcome is Outcome.FOUND:
+            return self._off_the_path() or Answer("found")
+        if standing.outcome is Outcome.AMBIGUOUS:
+            count = max(sum(len(c.candidates) for c in standing.changes), 2)
+            return Answer(
+                "ambiguous",
+                "skips",
+                f"Untestable {self._things} hide the change: it is one of "
+                f"{count if self._options.all else standing.left}.",
+                "Make them testable (--pin brings a file from today), or judge by their diffs."
+                if self._result.repo
+                else "The other failures below say why they could not be tested.",
+            )
+        if standing.outcome is Outcome.NOT_REPRODUCED and standing.reason:
+            return Answer("not_reproduced", standing.reason.value, *self._not_reproduced())
+        if standing.reason is Reason.CONTRADICTION:
+            return Answer("inconclusive", "contradiction", *self._contradiction())
+        return Answer(
+            "inconclusive",
+            "untestable",
+            f"None of the {self._things} that could settle it can be tested.",
+            "The other failures below say why.",
+        )
+
+    def _unfinished(self, limit: str) -> Answer:
+        session, resume = self._session, f"bireme resume {self._result.id}"
+        if limit == "stopped":
+            return Answer("inconclusive", limit, "Stopped.", f"`{resume}` goes on from here.")
+        spent = f"{session.max_runs} runs"
+        if limit == "max_time":
+            spent = format_duration(round(session.max_time or 0, 3))
+        return Answer(
+            "inconclusive",
+            limit,
+            f"The budget of {spent} is spent.",
+            f"`{resume}` goes on with as much again; --max-runs and --max-time set other totals.",
+        )
+
+    def _untestable_end(self, trial: Trial) -> Answer:
+        side = self._new if trial.at == self._scope.new_end else self._old
+        end = f"The {side} end, {self._short(trial.at)},"
+        hint = f"Choose another {side} end. `bireme logs {self._run(trial)}` shows its output."
+        rules = self._inquiry.rules
+        if trial.state == "failed" and self._options.match and side == self._failing:
+            message = f"{end} fails, but its logs do not match {self._options.match}"
+            hint = f"Check the expression against `bireme logs {self._run(trial)}`."
+        elif side == self._old and self._result.repo and never_started(trial, rules):
+            message = f"{end} cannot start the test"
+            hint = self._missing(trial)
+            if self._result.fix and not rules.metric:
+                hint += " If this is the failure that was mended, name it with --match."
+        elif trial.state == "failed" and rules.metric:
+            message = f"{end} fails, and a failed run gives no value of {self._result.metric}"
+            hint = (
+                "To find where it began or ceased to fail, leave out --metric. To follow the "
+                "number, have the command exit 0. "
+                f"`bireme logs {self._run(trial)}` shows its output."
+            )
+        elif trial.state == "failed" and rules.learns:
+            message = f"{end} fails too, but in another way"
+            hint = (
+                f"{self._missing(trial)} To find where one failure replaced the other, use --all."
+            )
+        else:
+            message = f"{end} cannot be tested"
+        if trial.state == "succeeded":
+            hint = f"Check the metric's pattern against `bireme logs {self._run(trial)}`."
+        elif trial.failure is None:
+            hint = f"Choose another {side} end."
+        return Answer("inconclusive", "untestable_end", f"{message}: {trial.description}", hint)
+
+    def _missing(self, trial: Trial) -> str:
+        """The commonest cause of an end that fails for no fault of its own."""
+        logs = f"`bireme logs {self._run(trial)}` shows its output."
+        if self._result.repo is None:
+            return logs
+        return (
+            f"{logs} Commits lack what git ignores and what came later: "
+            "build with --setup, and bring a newer test with --pin."
+        )
+
+    def _not_reproduced(self) -> tuple[str, str]:
+        standing, result = self._standing, self._result
+        old, new = self._shorts(self._scope.old_ends), self._short(self._scope.new_end)
+        if standing.reason is Reason.OLD_END_CHANGED:
+            return self._old_end_changed(self._scope.name(standing.points[0]))
+        if standing.reason is Reason.SWAPPED:
+            was, now = ("passes", "fails") if result.fix else ("fails", "passes")
+            flags = "--good {} --bad {}" if result.fix else "--broken {} --fixed {}"
+            return (
+                f"The ends are swapped: the {self._old} end, {old}, {was} "
+                f"and the {self._new} end, {new}, {now}.",
+                "Give the good value first."
+                if result.key
+                else f"To find the commit that {'broke' if result.fix else 'mended'} it, use "
+                f"{flags.format(self._short(self._scope.old_ends[0]), new)}.",
+            )
+        if result.metric:
+            level = f" (about {standing.old:.4g})" if standing.old is not None else ""
+            return (
+                f"Both ends behave alike: {result.metric} is the same at {old} and {new}{level}.",
+                "Check that the job runs the code under test, or try ends that lie further apart.",
+            )
+        if self._options.all:
+            return (
+                f"Both ends behave alike, and nothing was seen to change between {old} and {new}.",
+                "Check that the job runs the code under test.",
+            )
+        failed = next((j.trial for j in self._judged if j.verdict is Verdict.FAIL), None)
+        if standing.reason is Reason.ALIKE and failed:
+            how = "" if self._options.deterministic else " about as often"
+            return (
+                f"Both ends behave alike: {old} and {new} both fail{how}, "
+                f"with: {failed.description}",
+                self._missing(failed),
+            )
+        passes = sum(j.trial.at in self._inquiry.rules.failing for j in self._judged)
+        ruled_out = ""
+        if standing.ruled_out is not None and not self._options.deterministic:
+            ruled_out = (
+                f" In {passes} runs it never showed the failure, which rules out rates of "
+                f"{standing.ruled_out:.1%} and more."
+            )
+        return (
+            f"Both ends behave alike: the {self._failing} end, {old if result.fix else new}, "
+            f"passes too.{ruled_out}",
+            _FLAKY
+            if self._options.deterministic
+            else "Check that the job exits with an error on failure, and runs the commit's code.",
+        )
+
+    def _old_end_changed(self, commit: str) -> tuple[str, str]:
+        short, goods = self._short(commit), self._shorts(self._scope.old_ends)
+        if commit in self._scope.old_ends:
+            return (
+                f"One of the {self._old} ends, {short}, behaves like the {self._new} end.",
+                "Leave it out.",
+            )
+        first = self._short(self._scope.old_ends[0])
+        if self._result.fix:
+            return (
+                f"The merge base, {short}, passes: the failure came in on the way to {goods}, "
+                "and the fixed end never had it.",
+                f"Find where with --good {short} --bad {first}.",
+            )
+        return (
+            f"The merge base, {short}, is already bad: the change is a fix on the good side, "
+            f"between it and {goods}, which the bad end lacks.",
+            f"Find the fix with --broken {short} --fixed {first}, or give an older --good.",
+        )
+
+    def _contradiction(self) -> tuple[str, str]:
+        first, *rest = (self._short(self._scope.name(p)) for p in self._standing.points or (-1,))
+        trust = "--deterministic" if self._options.deterministic else "--trust-failures"
+        if not rest or rest[0] == first:
+            return f"{first} gave results that contradict {trust}.", f"Leave out {trust}."
+        return (
+            f"{first} behaves like the {self._new} end, but the later {rest[0]} does not.",
+            f"If the failure comes and goes, leave out {trust}. {_EVERY_CHANGE}",
+        )
+
+    def _off_the_path(self) -> Answer | None:
+        """A commit that `--path` leaves out stands for all since the last that it allows."""
+        scope, commits = self._scope, self._request.commits
+        if not isinstance(scope, CommitScope) or commits is None:
+            return None
+        changed = (scope.name(change.point) for change in self._standing.changes)
+        commit = next((name for name in changed if scope.off_path(name)), None)
+        if commit is None:
+            return None
+        ends = Ends(scope.parents[commit] or scope.old_ends, commit)
+        command = command_line(
+            dataclasses.replace(self._options, path=()),
+            dataclasses.replace(commits, ends=ends),
+            self._request.job_words,
+        )
+        return Answer(
+            "inconclusive",
+            "outside_path",
+            f"{'A' if self._options.all else 'The'} change is in a commit that does not touch "
+            f"{', '.join(self._options.path)}: after {self._shorts(ends.old)}, and no later "
+            f"than {self._short(commit)}.",
+            f"Go on without --path: {command}",
+        )
+
+    def notes(self, answer: Answer) -> tuple[str, ...]:
+        if answer.outcome not in ("found", "ambiguous") or self._options.all:
+            return ()
+        told: set[str | None] = set()
+        notes = []
+        for label, note in (*self._replaced(), *self._rivals(), *self._hints()):
+            if label not in told:
+                told.add(label)
+                notes.append(note)
+        return (*notes, *self._drift(), *self._path_note(answer))
+
+    def _replaced(self) -> Iterator[tuple[str | None, str]]:
+        hidden = {self._scope.name(p) for c in self._standing.changes for p in c.candidates}
+        for j in self._judged:
+            if j.verdict is Verdict.SKIP and j.trial.state == "failed" and j.trial.at in hidden:
+                if self._result.fix:
+                    story = "The broken end's failure was replaced by another before it passed"
+                else:
+                    story = "The bad end's failure may have replaced another, seen just before it"
+                yield j.label, f"{story}: {j.trial.description.rstrip('.')}. {_EVERY_CHANGE}"
+
+    def _rivals(self) -> Iterator[tuple[str | None, str]]:
+        """Other failures of the failing end that the passing end does not have."""
+        for rival in self._inquiry.hypotheses:
+            target, standing = rival.target, rival.search.standing()
+            if rival is self._inquiry.leader or not target or rival.refuted or rival.blocked:
+                continue
+            failed = {j.trial.at for j in rival.judged if j.verdict is Verdict.FAIL}
+            if standing.no_culprit < 0.1 and not failed & self._inquiry.rules.passing:
+                what = target.test or target.failure.message.partition("\n")[0].rstrip(".")
+                yield (
+                    target.label,
+                    f"There may be a second culprit: the {self._failing} end also fails with "
+                    f"{what}. Search for that with --match.",
+                )
+
+    def _hints(self) -> Iterator[tuple[str | None, str]]:
+        for hint in self._inquiry.leader.search.hints():
+            near = self._short(self._scope.name(hint.point))
+            seen = next((j.trial for j in self._judged if j.label and j.label == hint.label), None)
+            if seen and seen.state != "failed":
+                continue
+            what = f'"{seen.description}" comes or goes' if seen else "the results shift again"
+            yield hint.label, f"There may be a second culprit: {what} near {near}. {_EVERY_CHANGE}"
+
+    def _drift(self) -> Iterator[str]:
+        target = self._inquiry.leader.target
+        if target is None or target.test:
+            return
+        forms = {
+            j.trial.failure.signature: j.trial
+            for j in self._judged
+            if j.verdict is Verdict.FAIL and j.trial.failure
+        }
+        forms.pop(target.failure.signature, None)
+        for trial in list(forms.values())[:3]:
+            yield f"Counted as the same failure, at {self._short(trial.at)}: {trial.description}"
+
+    def _path_note(self, answer: Answer) -> Iterator[str]:
+        if answer.outcome == "ambiguous" and self._options.path:
+            yield "It may also be a commit between these that --path left out."
+
+    def warnings(self) -> tuple[str, ...]:
+        warnings = []
+        commits, failure = self._request.commits, self._result.failure
+        if commits and commits.ends.unrelated:
+            warnings.append("The ends have no history in common.")
+        told = {j.trial.at for j in self._judged if j.verdict not in (Verdict.SKIP, Verdict.WASTED)}
+        if commits and self._standing.outcome in (Outcome.FOUND, Outcome.AMBIGUOUS):
+            warnings += [
+                f"{self._short(commit)} could not be tested, and is taken to be {self._old}."
+                for commit in (*commits.ends.old, *commits.ends.bases)
+                if commit not in told
+            ]
+        sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
+        if failure and sought and all(never_started(t, self._inquiry.rules) for t in sought):
+            warnings.append(
+                f"The failure is that a command or test could not be started (exit code "
+                f"{sought[0].exit_code}). If the test is missing from some commits, --pin it."
+            )
+        return tuple(warnings)
+
+    def _short(self, at: str) -> str:
+        return self._result.short(at)
+
+    def _shorts(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self._short, names))
+
+    def _run(self, trial: Trial) -> str:
+        return f"{self._result.id}.{trial.number}"

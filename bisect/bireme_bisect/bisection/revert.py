@@ -1,0 +1,47 @@
+"""Whether the runs of a reverted culprit look like the old side or the new. Pure."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from bireme_bisect.bisection.verdicts import Judged
+from bireme_bisect.search import Standing, Verdict
+
+RevertOutcome = Literal["cured", "not_cured", "conflict", "untestable", "undecided"]
+
+_MOST_RUNS = 200
+_MOST_LOST = 5
+# No single value of a metric settles the matter: it may be an outlier.
+_MOST_FROM_ONE_VALUE = 2.5
+
+
+def revert_outcome(
+    runs: Sequence[Judged], standing: Standing, confidence: float, *, deterministic: bool
+) -> RevertOutcome | None:
+    """A sequential test between the two sides as the search learned them. None: run again."""
+    told = [j for j in runs if j.verdict in (Verdict.PASS, Verdict.FAIL, Verdict.VALUE)]
+    if not told:
+        hopeless = any(j.trial.state == "untestable" for j in runs)
+        return (
+            "untestable" if hopeless or len(runs) >= (1 if deterministic else _MOST_LOST) else None
+        )
+    if standing.old is None or standing.new is None:
+        return "undecided"
+    odds = sum(_for_old(j, standing.old, standing.new, standing.noise) for j in told)
+    if deterministic or abs(odds) >= math.log(confidence / (1 - confidence)):
+        return "cured" if odds > 0 else "not_cured"
+    return "undecided" if len(runs) >= _MOST_RUNS else None
+
+
+def _for_old(run: Judged, old: float, new: float, noise: float | None) -> float:
+    """The log of how much likelier the run is on the old side than on the new."""
+    value = run.trial.value
+    if run.verdict is not Verdict.VALUE or value is None:
+        old, new = (min(max(rate, 1e-3), 1 - 1e-3) for rate in (old, new))
+        return math.log(old / new if run.verdict is Verdict.FAIL else (1 - old) / (1 - new))
+    if not all(map(math.isfinite, (value, old, new))):
+        like_old, like_new = (math.isfinite(value) == math.isfinite(side) for side in (old, new))
+        return _MOST_FROM_ONE_VALUE * (like_old - like_new)
+    spread = max(noise or 0.0, abs(new - old) / 100, 1e-300)
+    ratio = (old - new) / spread * (value - (old + new) / 2) / spread
+    return min(max(ratio, -_MOST_FROM_ONE_VALUE), _MOST_FROM_ONE_VALUE)

@@ -1,0 +1,180 @@
+"""Making a new bisect, or readying a stored one to go on. Bad input is caught here."""
+
+import dataclasses
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from bireme_bisect.bisection import journal
+from bireme_bisect.bisection.command_line import command_line
+from bireme_bisect.bisection.journal import Commits, Request, Session
+from bireme_bisect.bisection.options import (
+    DEFAULT_CONFIDENCE,
+    DEFAULT_MAX_RUNS,
+    Options,
+    check,
+    check_numbers,
+    with_defaults,
+)
+from bireme_bisect.bisection.summary import first_result
+from bireme_bisect.git.command import without_credentials
+from bireme_bisect.git.history import find_ends, skipped_commits
+from bireme_bisect.git.overlay import take_overlay
+from bireme_bisect.git.paths import inside
+from bireme_bisect.git.repository import open_repository
+from bireme_bisect.isolation.environment import differences, fingerprint
+from bireme_bisect.isolation.redirect import Redirect
+from bireme_bisect.spaces.scope import Scope, open_scope
+from bireme_jobs.errors import BiremeError, InputError
+from bireme_jobs.spec import BisectDefaults, JobSpec
+from bireme_launcher.store.entry import Entry, home
+
+
+def create(
+    job: JobSpec, options: Options, *, plain: bool, job_words: Sequence[str], address: str | None
+) -> tuple[Entry, Scope]:
+    """The entry is locked for the caller. `job_words` name the job on a command line."""
+    options = with_defaults(options, job.bisect)
+    check(options)
+    cwd = os.getcwd()
+    commits = None if options.over else _commits(job, options, cwd)
+    request = Request(
+        _without_credentials(_with_metric(job, options)),
+        dataclasses.replace(options, repo=commits.repository.name if commits else None),
+        plain,
+        command_line(options, commits, job_words),
+        cwd,
+        commits,
+        tuple(map(without_credentials, job_words)),
+    )
+    scope = open_scope(request)
+    entry = Entry.create("bisect", job.name, address)
+    try:
+        if commits:
+            repository = commits.repository
+            overlay = take_overlay(repository, options.pin, cwd, entry.path / "overlay", home())
+            Redirect(job, repository, overlay, os.environ, home(), plain=plain, local=not address)
+            commits = dataclasses.replace(commits, overlay=overlay)
+        journal.write_request(entry, dataclasses.replace(request, commits=commits))
+        salt = secrets.token_hex(16)
+        session = Session(
+            time.time(),
+            options.max_runs or DEFAULT_MAX_RUNS,
+            options.max_time,
+            options.confidence or DEFAULT_CONFIDENCE,
+            options.jobs or 1,
+            salt,
+            _inherited(entry, job, salt),
+        )
+        journal.append(entry, session)
+        journal.write_result(entry, first_result(entry, request, scope))
+    except BaseException:
+        with suppress(OSError, BiremeError):
+            entry.delete()
+        raise
+    return entry, scope
+
+
+def _commits(job: JobSpec, options: Options, cwd: str) -> Commits:
+    repository = open_repository(options.repo, (cwd, job.workdir), home())
+    if options.fixed is not None and options.broken is not None:
+        ends = find_ends(repository, [options.broken], options.fixed, ("--broken", "--fixed"))
+    else:
+        ends = find_ends(repository, options.good, options.bad or "", ("--good", "--bad"))
+    tree = repository.tree
+    prefix = os.path.relpath(cwd, tree) if options.path and tree and inside(cwd, tree) else ""
+    return Commits(repository, ends, skipped_commits(repository, options.skip), prefix)
+
+
+def _with_metric(job: JobSpec, options: Options) -> JobSpec:
+    name, _, pattern = (options.metric or "").partition("=")
+    if not pattern:
+        return job
+    if name in ("duration", "peak_memory"):
+        raise InputError(f"--metric: {name} is built in.", "Give your own another name.")
+    return dataclasses.replace(job, metrics={**job.metrics, name: pattern})
+
+
+def _without_credentials(job: JobSpec) -> JobSpec:
+    """A repository's URL may hold a token."""
+    overrides = tuple(map(without_credentials, job.overrides))
+    return dataclasses.replace(job, bisect=BisectDefaults(), overrides=overrides)
+
+
+def _inherited(entry: Entry, job: JobSpec, salt: str) -> dict[str, str]:
+    """On another cluster, a job inherits nothing from the caller."""
+    return {} if entry.address else fingerprint(job, os.environ, salt)
+
+
+def _check_repository(entry: Entry, commits: Commits) -> None:
+    repository = commits.repository
+    for folder in (repository.tree, repository.git_dir):
+        if folder and not os.path.isdir(folder):
+            raise InputError(
+                f"The repository of bisect {entry.id} has moved or is gone: there is no {folder}.",
+                "Put it back there to resume, or start a new bisect where it is now.",
+            )
+    for commit in (commits.ends.new, *commits.ends.old):
+        if repository.find(commit) is None:
+            raise InputError(
+                f"{repository.name} no longer has {commit[:12]}, an end of bisect {entry.id}.",
+                "Fetch that commit to resume, or start a new bisect.",
+            )
+
+
+def renew(entry: Entry, limits: Options, *, accept_environment: bool = False) -> Scope | None:
+    """Open a new session; None if there is nothing left to do.
+
+    A budget that is spent, and not named in `limits`, is granted once more.
+    """
+    check_numbers(limits)
+    result, past = journal.read_result(entry), journal.read_past(entry)
+    if not past.sessions:
+        raise InputError(f"Bisect {entry.id} was stopped before it began.", "Start it again.")
+    first, last = past.sessions[0], past.sessions[-1]
+    if not result.resumable and (limits.confidence or 0) <= last.confidence:
+        return None
+    runs = sum(trial.counts for trial in past.trials)
+    if limits.max_runs is not None and limits.max_runs <= runs:
+        raise InputError(
+            f"--max-runs counts all of a bisect's runs, and {entry.id} has made {runs}.",
+            "Give a higher number.",
+        )
+    if limits.max_time is not None and limits.max_time <= past.seconds:
+        raise InputError(
+            f"--max-time counts all of a bisect's time; {entry.id} has had {past.seconds:.0f}s.",
+            "Give a longer time.",
+        )
+    request = journal.read_request(entry)
+    if request.commits:
+        _check_repository(entry, request.commits)
+    salt = last.salt or secrets.token_hex(16)
+    inherited = _inherited(entry, request.job, salt)
+    changed = differences(last.environment, inherited)
+    if changed and last.salt and runs and not accept_environment:
+        raise InputError(
+            f"This is not the environment that bisect {entry.id} ran in: {'; '.join(changed)}. "
+            "New runs could not be compared with the old.",
+            "Restore it, or add --accept-environment if the difference cannot change a result.",
+        )
+    scope = open_scope(request)
+    max_time = last.max_time
+    if max_time and (result.reason == "max_time" or past.seconds >= max_time):
+        max_time = past.seconds + (first.max_time or max_time)
+    session = Session(
+        time.time(),
+        limits.max_runs or (runs + first.max_runs if runs >= last.max_runs else last.max_runs),
+        limits.max_time or max_time,
+        limits.confidence or last.confidence,
+        limits.jobs or last.jobs,
+        salt,
+        inherited,
+    )
+    journal.append(entry, session)
+    waiting = dataclasses.replace(
+        result, state="pending", outcome="inconclusive", reason=None, message=None, hint=None
+    )
+    journal.write_result(entry, waiting)
+    return scope

@@ -1,0 +1,50 @@
+"""One run of a job at a given commit."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bireme_bisect.git.checkouts import CheckoutPool
+from bireme_bisect.git.overlay import take_overlay
+from bireme_bisect.git.repository import open_repository
+from bireme_bisect.isolation.redirect import Redirect
+from bireme_jobs.errors import InputError
+from bireme_jobs.spec import JobSpec
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.store.entry import home
+from bireme_launcher.store.private import private_folder
+
+
+@contextmanager
+def at_commit(
+    job: JobSpec,
+    revision: str,
+    repo: str | None = None,
+    *,
+    local: bool = True,
+    warn: Callable[[str], None] = lambda warning: None,
+) -> Iterator[tuple[JobSpec, Checkout, dict[str, str]]]:
+    """The job aimed at a checkout of `revision`, that checkout, and the variables to inherit.
+
+    The checkout is the caller's until the block ends. `local` says whether the job will run on
+    the local cluster.
+    """
+    repository = open_repository(repo or job.bisect.repo, (os.getcwd(), job.workdir), home())
+    commit = repository.resolve(revision, "--commit")
+    with tempfile.TemporaryDirectory(dir=private_folder(home() / "overlays")) as folder:
+        overlay = take_overlay(repository, job.bisect.pin, os.getcwd(), Path(folder), home())
+        redirect = Redirect(job, repository, overlay, os.environ, home(), local=local)
+        pool = CheckoutPool(repository, overlay, home())
+        with pool.lease() as lease:
+            checkout = lease.move(commit)
+            aimed, environ = redirect.apply(checkout.root)
+            if not os.path.isdir(aimed.workdir):
+                raise InputError(
+                    f"Commit {commit[:7]} has no folder {redirect.subfolder}, the job's workdir.",
+                    "Choose a later commit, or list the folder under `bisect: {pin: [...]}`.",
+                )
+            for warning in (*overlay.warnings, *redirect.warnings, *pool.submodules.warnings):
+                warn(warning)
+            yield aimed, checkout, environ

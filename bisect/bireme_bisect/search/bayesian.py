@@ -1,0 +1,307 @@
+"""The search that weighs results: a posterior over the culprit, the rates or levels, and "none"."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from bireme_bisect.search import probes, spans
+from bireme_bisect.search.cells import Cells, Scope
+from bireme_bisect.search.levels import fit_values
+from bireme_bisect.search.model import (
+    MAX_RANKED,
+    Candidate,
+    Change,
+    Costs,
+    Mode,
+    Observation,
+    Outcome,
+    Reason,
+    Settings,
+    Standing,
+    Verdict,
+)
+from bireme_bisect.search.rates import Fit, rates
+from bireme_bisect.search.spaces import Floats, Space
+from bireme_bisect.search.spans import Spans
+from bireme_bisect.search.testability import Terrain
+
+_NO_CULPRIT = {Mode.DEFAULT: 0.4, Mode.TRUST_FAILURES: 0.1, Mode.METRIC: 0.4}
+"""The prior probability that the range holds no change."""
+_CAUTION = {Mode.DEFAULT: 1.5, Mode.TRUST_FAILURES: 2.0, Mode.METRIC: 1.5}
+"""Stated odds are the posterior's divided by this, since the priors fit some cases badly."""
+_CAUTION_OF_NONE = 4.0
+"""Giving up is held to higher odds, as it is a risk run at every step of a long search."""
+_RAREST = 0.0296
+"""The failure rate to rule out before giving up: 100 passes, at 95% confidence."""
+_LISTED = 100
+_QUANTILES = (np.arange(24) + 0.5) / 24
+
+
+def _discounted(probability: float, caution: float) -> float:
+    return probability / (probability + caution * max(1 - probability, 0))
+
+
+class Weighing:
+    """Finds one change in a scope. Under `every_change`, it may go in either direction."""
+
+    def __init__(
+        self,
+        space: Space,
+        terrain: Terrain,
+        scope: Scope,
+        settings: Settings,
+        no_culprit: float | None = None,
+        leak: float = 1.0,
+    ) -> None:
+        self._space, self._terrain, self._scope, self._settings = space, terrain, scope, settings
+        self._metric = settings.mode is Mode.METRIC
+        self._no_culprit = no_culprit or _NO_CULPRIT[settings.mode]
+        self._leak = leak
+        self._cells = Cells(space, scope)
+        self._lines: list[int] = []
+        self._values: list[float] = []
+        self._runs: Counter[int] = Counter()
+        self._failures: Counter[int] = Counter()
+        self._label: str | None = None
+        self._cached: tuple[Fit, Floats] | None = None
+        self._standing: tuple[tuple[int, Spans], Standing] | None = None
+        tips = tuple(end for end in scope.ends if end not in scope.old)
+        self._failing, self._passing = (scope.old, tips) if settings.fix else (tips, scope.old)
+
+    def record(self, observation: Observation) -> None:
+        if self._metric and observation.value is not None:
+            self._values.append(observation.value)
+        elif self._metric or observation.verdict not in (Verdict.PASS, Verdict.FAIL):
+            return
+        elif observation.verdict is Verdict.FAIL:
+            self._failures[observation.point] += 1
+            self._label = self._label or observation.label
+        self._runs[observation.point] += 1
+        self._lines.append(self._cells.add(observation.point))
+        self._cached = None
+
+    def _posterior(self) -> tuple[Fit, Floats]:
+        """The fit, and each row's probability with that of no culprit last."""
+        if self._cached is None:
+            cells, settings = self._cells, self._settings
+            if self._metric:
+                fit = fit_values(cells.inside[self._lines], np.array(self._values), cells.log_prior)
+            else:
+                failures = np.array([self._failures[point] for point in cells.columns], float)
+                runs = np.array([self._runs[point] for point in cells.columns], float)
+                prior = rates(
+                    onset=settings.every_change or not settings.fix,
+                    fix=settings.every_change or settings.fix,
+                    leak=0.0 if settings.mode is Mode.TRUST_FAILURES else self._leak,
+                )
+                fit = prior.fit(cells.inside, failures, runs - failures)
+            none = math.log(self._no_culprit / (1 - self._no_culprit))
+            logs = np.append(fit.evidence + cells.log_prior, none)
+            mass = np.exp(np.maximum(logs - logs.max(), -200))
+            self._cached = fit, mass / mass.sum()
+        return self._cached
+
+    def _unchecked(self) -> list[int]:
+        ends = self._scope.ends
+        return [end for end in ends if not self._runs[end] and self._terrain.testable(end)]
+
+    def _ranking(self) -> list[int]:
+        """The pieces, that with the likeliest candidates first."""
+        evidence = self._posterior()[0].evidence[: len(self._cells.pieces)]
+        return [int(row) for row in np.argsort(-evidence, kind="stable")]
+
+    def _plausible(self) -> list[int]:
+        """The leading pieces that hold 99% of the probability that any does."""
+        ranking = self._ranking()
+        total = np.cumsum(self._posterior()[1][ranking])
+        return ranking[: int(np.searchsorted(total, 0.99 * total[-1])) + 1]
+
+    def _shortlist(self, costs: Costs) -> list[int]:
+        cells, scope = self._cells, self._scope
+        mass = self._posterior()[1][: len(cells.pieces)]
+        allowed = spans.without(scope.region, self._terrain.skipped)
+        near = [*costs.built, scope.region[-1][1] - 1]
+        for row in self._ranking()[:2]:
+            low, high = cells.pieces[row]
+            near += [high - 1, *self._space.parents(low)]
+        points = {*self._space.cuts(cells.pieces, mass / mass.sum(), _QUANTILES, allowed)}
+        points.update(point for point in near if spans.holds(allowed, point))
+        points.update(filter(self._terrain.testable, (*scope.old, *cells.columns)))
+        # Of equal points the first is taken, so put the least run first.
+        return sorted(points, key=lambda point: (self._runs[point], point))
+
+    def _silent_ends(self) -> list[int]:
+        """The ends that should fail, if none of them has yet."""
+        if self._metric or any(self._failures[end] for end in self._failing):
+            return []
+        return list(filter(self._terrain.testable, self._failing))
+
+    def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
+        chosen = [end for end in self._unchecked() if end not in running][:slots]
+        # When giving up is near, the runs go where the user said that the failure is.
+        none = _discounted(self.no_culprit(), _CAUTION_OF_NONE) >= self._settings.confidence
+        doubtful = none if self._failures else len(self._lines) >= 16
+        silent = self._silent_ends() if doubtful else []
+        while silent and len(chosen) < slots:
+            busy = [*running, *chosen]
+            chosen.append(min(silent, key=lambda end: self._runs[end] + busy.count(end)))
+        points = self._shortlist(costs) if len(chosen) < slots else []
+        if not points:
+            return chosen
+        fit, mass = self._posterior()
+        pieces = self._cells.pieces
+        left = sum(pieces[row][1] - pieces[row][0] for row in self._plausible())
+        chances = self._terrain.chances(points, left)
+        free, busy = slots - len(chosen), [*running, *chosen]
+        return chosen + probes.pick(self._cells, fit, mass, points, chances, free, busy, costs)
+
+    def matters(self, point: int) -> bool:
+        if point in self._unchecked() or point in self._silent_ends():
+            return True
+        bits = probes.information(
+            self._cells, *self._posterior(), [point, *self._shortlist(Costs())]
+        )
+        return bool(bits[0] >= 0.02 * bits.max())
+
+    def _divisible(self, cell: Spans) -> bool:
+        size = spans.count(cell)
+        allowed = spans.without(self._scope.region, self._terrain.skipped)
+        mass = np.array([(high - low) / size for low, high in cell])
+        points = self._space.cuts(cell, mass, np.array([0.5]), allowed)
+        return any(spans.both(cell, self._space.ancestors(p)) not in ((), cell) for p in points)
+
+    def _learned(self, row: int) -> tuple[float, float, float | None]:
+        fit = self._posterior()[0]
+        if fit.levels:
+            old, new, noise = fit.levels
+            return float(old[row]), float(new[row]), float(noise[row])
+        return float(fit.weights[row] @ fit.old), float(fit.weights[row] @ fit.new), None
+
+    def _runs_to_go(self, lead: float) -> int:
+        fit, mass = self._posterior()
+        pieces = mass[: len(self._cells.pieces)]
+        pieces = pieces / pieces.sum()
+        doubt = float(pieces @ (self._cells.log_widths - np.log(pieces))) / math.log(2)
+        confidence = self._settings.confidence
+        proof = math.log2(min(max(1 - lead, 1 - confidence), 0.5) / (1 - confidence))
+        old, new = (mass[:-1] @ fit.mean(table)[:-1] for table in (fit.old, fit.new))
+        sides = np.array([old, new]) / mass[:-1].sum()
+        rate = probes.entropy(sides.mean(keepdims=True))[0] - probes.entropy(sides).mean()
+        return max(math.ceil((doubt + proof) / max(float(rate), 0.01)), 1)
+
+    def _progress(self) -> Standing:
+        pieces, mass = self._cells.pieces, self._posterior()[1]
+        plausible = self._plausible()
+        points = (point for row in plausible for point in range(*pieces[row]))
+        listed = list(islice(points, _LISTED))
+        ranked = tuple(map(Candidate, listed, self.probabilities(listed)))
+        standing = Standing(
+            confidence=ranked[0].probability,
+            candidates=ranked,
+            left=sum(pieces[row][1] - pieces[row][0] for row in plausible),
+            no_culprit=float(mass[-1]),
+            runs_to_go=self._runs_to_go(ranked[0].probability),
+        )
+        if not self._lines:
+            return standing
+        old, new, noise = self._learned(int(mass.argmax()) if mass[-1] > 0.9 else plausible[0])
+        return replace(standing, old=old, new=new, noise=noise)
+
+    def _found(self, standing: Standing, ignoring: Spans = ()) -> Standing | None:
+        cells, mass = self._cells, self._posterior()[1]
+        rows = cells.alike(self._ranking()[0], ignoring)
+        confidence = self._stated(float(mass[rows].sum()))
+        if confidence < self._settings.confidence:
+            return None
+        cell = spans.merged(cells.pieces[row] for row in rows)
+        size = spans.count(cell)
+        if size > 1 and self._divisible(cell):
+            return None
+        old, new, _ = self._learned(rows[0])
+        before, after = (self._label, None) if old > new else (None, self._label)
+        hidden = tuple(islice(spans.members(cell), MAX_RANKED)) if size > 1 else ()
+        change = Change(cell[-1][1] - 1, confidence, before, after, old, new, hidden)
+        standing = replace(standing, confidence=confidence, changes=(change,), left=size)
+        if not hidden:
+            return replace(standing, outcome=Outcome.FOUND)
+        ranked = tuple(Candidate(point, confidence * (1 / size)) for point in hidden)
+        return replace(standing, outcome=Outcome.AMBIGUOUS, reason=Reason.SKIPS, candidates=ranked)
+
+    def _not_reproduced(self, standing: Standing) -> Standing | None:
+        wanted, mass = self._settings.confidence, self._posterior()[1]
+        ended = replace(standing, outcome=Outcome.NOT_REPRODUCED, candidates=(), left=0)
+        if not self._metric and not self._failures:
+            silent = self._silent_ends()
+            passes = sum(self._runs[end] for end in silent) if silent else len(self._lines)
+            if (1 - _RAREST) ** passes > 1 - wanted:
+                return None
+            return replace(
+                ended,
+                reason=Reason.NEVER_FAILED,
+                points=tuple(silent),
+                confidence=wanted,
+                ruled_out=1 - (1 - wanted) ** (1 / passes) if silent else None,
+            )
+        ends = mass[len(self._cells.pieces) : -1]
+        if self._stated(float(ends.sum())) >= wanted:
+            suspects = zip(self._cells.suspect_ends, ends / ends.max(), strict=True)
+            points = tuple(end for end, share in suspects if share > 0.1)
+            confidence = self._stated(float(ends.sum()))
+            return replace(
+                ended, reason=Reason.OLD_END_CHANGED, points=points, confidence=confidence
+            )
+        confidence = _discounted(float(mass[-1]), _CAUTION_OF_NONE)
+        if confidence < wanted:
+            return None
+        failed = tuple(end for end in self._passing if self._failures[end])
+        silent = self._silent_ends()
+        if failed and silent:
+            # Before saying that the ends are swapped, see that the silence is more than luck.
+            rate = sum(self._failures[e] for e in failed) / (sum(self._runs[e] for e in failed) + 1)
+            if (1 - max(rate, _RAREST)) ** sum(self._runs[end] for end in silent) > 1 - wanted:
+                return None
+        reason = Reason.SWAPPED if failed and silent else Reason.ALIKE
+        return replace(ended, reason=reason, points=failed, confidence=confidence)
+
+    def _stated(self, probability: float) -> float:
+        return _discounted(probability, _CAUTION[self._settings.mode])
+
+    def no_culprit(self) -> float:
+        return float(self._posterior()[1][-1])
+
+    def suspect(self) -> int:
+        """The middle of the likeliest piece."""
+        mass = self._posterior()[1][: len(self._cells.pieces)]
+        return sum(self._cells.pieces[int(mass.argmax())]) // 2
+
+    def standing(self) -> Standing:
+        # Skips recorded elsewhere may end the search, so they are part of the key.
+        key = len(self._lines), self._terrain.skipped
+        if self._standing is None or self._standing[0] != key:
+            self._standing = key, self._judge()
+        return self._standing[1]
+
+    def _judge(self) -> Standing:
+        standing = self._progress()
+        if self._unchecked():
+            return standing
+        ended = self._found(standing) or self._not_reproduced(standing)
+        if not ended and self._terrain.skipped:
+            # A point that was run and then broke for good can never finish what it began to tell.
+            ended = self._found(standing, ignoring=self._terrain.skipped)
+        if ended:
+            return replace(ended, runs_to_go=0)
+        if not any(map(self._terrain.testable, self._scope.old)) and not self._shortlist(Costs()):
+            return replace(standing, outcome=Outcome.INCONCLUSIVE, reason=Reason.UNTESTABLE)
+        return standing
+
+    def probabilities(self, points: Sequence[int]) -> list[float]:
+        mass = self._posterior()[1][: len(self._cells.pieces)]
+        each = [self._stated(p) for p in (mass * np.exp(-self._cells.log_widths)).tolist()]
+        return [0.0 if row is None else each[row] for row in map(self._cells.row, points)]

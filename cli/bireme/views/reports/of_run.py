@@ -1,0 +1,256 @@
+"""The report of one run."""
+
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+
+from bireme.views.reports import document as d
+from bireme.views.reports import evidence, run_charts
+from bireme.views.reports.evidence import clip, some, tally
+from bireme.views.reports.secrets import Masker
+from bireme.views.terminal.run import ending, gpu_use
+from bireme.views.terminal.sweep import metric_text
+from bireme.views.terminal.text import duration, size
+from bireme_jobs.spec import JobSpec
+from bireme_launcher.result import ReplicaResult, RunResult
+from bireme_launcher.store import events, runs
+from bireme_launcher.store.entry import Entry
+
+_ROWS = 24
+_CURVES = 12
+_TONES: Mapping[str | None, d.Tone] = {
+    "succeeded": "good",
+    "failed": "bad",
+    "stopped": "warn",
+    "cause": "bad",
+}
+_PARTS: Mapping[str | None, d.Badge] = {
+    "cause": d.Badge("root cause", "bad"),
+    "same": d.Badge("same failure", "bad"),
+    "other": d.Badge("other failure", "warn"),
+    "echo": d.Badge("echo", "warn"),
+}
+
+
+def of_run(entry: Entry, stored: RunResult) -> d.Document:
+    job, repo = _asked(entry)
+    masker = Masker(job)
+    seen = evidence.example(stored, masker)
+    result, job = seen.result, masker.within(job)
+    past = runs.read_events(entry)
+    failure: list[d.Block] = []
+    if result.failure:
+        failure = [*evidence.failure_blocks(result.failure, seen), *evidence.notes([result.advice])]
+    timeline = run_charts.timeline(result, past, time.time())
+    figures = [tally(len(result.replicas), "replica")] if result.replicas else []
+    if len(result.hosts) > 1:
+        figures.append(tally(len(result.hosts), "node"))
+    if result.restarts:
+        figures.append(tally(result.restarts, "restart"))
+    if result.builds:
+        figures.append((duration(result.setup_seconds), "setup"))
+    if result.finished and any(replica.started for replica in result.replicas):
+        # The built-in two, then the job's first few.
+        names = sorted(result.metrics, key=lambda name: name not in ("duration", "peak_memory"))
+        figures += [
+            (metric_text(name, result.metrics[name]), clip(name, 30).replace("peak_", "peak "))
+            for name in names[:5]
+        ]
+    sections = [
+        d.Section("Failure", failure),
+        d.Section("Warnings", evidence.notes(result.warnings)),
+        d.Section("Replicas", [*([timeline] if timeline else []), *_replicas(result)]),
+        d.Section("Restarts", _restarts(past, masker)),
+        d.Section("Metrics", _metrics(result, job, past)),
+        d.Section("Placement", _placement(result.replicas)),
+        evidence.environment(job, [result]),
+        evidence.reproduce(masker.text(_command(job, result.commit, repo)), job, entry),
+    ]
+    return d.Document(
+        f"Run {result.id}" + (f" at commit {result.commit[:12]}" if result.commit else ""),
+        d.Badge(result.state, _TONES.get(result.state, "")),
+        _title(result),
+        d.Code(evidence.headline(result.failure)) if result.failure else "",
+        figures,
+        sections,
+        evidence.footer(entry),
+    )
+
+
+def _asked(entry: Entry) -> tuple[JobSpec | None, str | None]:
+    """The job as the user gave it, and its repository. A bisect aims its runs at its checkouts."""
+    parent = Entry.open(entry.path.parent.parent) if "." in entry.id else None
+    if parent and parent.kind == "bisect":
+        from bireme_bisect.bisection import journal
+
+        request = journal.read_request(parent)
+        if request.commits:
+            return request.job, request.commits.repository.name
+    return runs.read_job(entry), None
+
+
+def _title(result: RunResult) -> str:
+    failure = result.failure
+    if result.state == "failed" and failure:
+        if result.cluster_fault:
+            return f"{result.name} was lost to a fault of the cluster"
+        if failure.kind == "setup_failed":
+            return f"{result.name} failed in its setup"
+        what = failure.signal if failure.kind == "signal" else None
+        where = f" in {evidence.who(failure)}" if failure.role else ""
+        return f"{result.name} failed: {what or failure.kind.replace('_', ' ')}{where}"
+    verbs = {
+        "pending": f"is waiting for {result.waiting_for or 'its start'}",
+        "running": "is running",
+        "stopped": "was stopped",
+    }
+    return f"{result.name} {verbs.get(result.state, result.state)}"
+
+
+def _command(job: JobSpec | None, commit: str | None, repo: str | None) -> str:
+    if job is None:
+        return ""
+    # A job that had no file is whole in the listing below the command.
+    words = ["bireme", "run", _near(job.file) if job.file else "job.yaml"]
+    for override in job.overrides if job.file else ():
+        words += ["--set", override]
+    words += ["--commit", commit[:12]] if commit else []
+    words += ["--repo", _near(repo)] if repo and _near(repo) != "." else []
+    note = "" if job.file else "# Save the job below as job.yaml, in its working folder.\n"
+    return note + shlex.join(words)
+
+
+def _near(path: str) -> str:
+    relative = os.path.relpath(path) if os.path.isabs(path) else path
+    return path if relative.startswith("../..") else relative
+
+
+def _replicas(result: RunResult) -> list[d.Block]:
+    def state(replica: ReplicaResult) -> str:
+        if result.finished and replica.ended is None:
+            return "lost" if replica.started else "never started"
+        return ending(replica)
+
+    replicas = result.replicas
+    # In a long list, those that matter must not be the ones left out.
+    ranks: Mapping[str | None, int] = {"cause": 0, "other": 1}
+    ranked = sorted(replicas, key=lambda r: (ranks.get(r.part, 2), r.index))
+    most = _ROWS if len(replicas) <= _ROWS else _ROWS // 3
+    chosen = {replica.name for replica in ranked[:most]}
+    rows = [
+        d.Row(
+            (
+                replica.name,
+                state(replica),
+                _PARTS.get(replica.part, ""),
+                duration(replica.ended - replica.started)
+                if replica.ended and replica.started
+                else "",
+                size(replica.peak_memory) if replica.peak_memory else "",
+                ", ".join([gpu_use(use) for use in replica.gpu_use] or replica.gpus),
+                some([f"{clip(k, 40)} {metric_text(k, v)}" for k, v in replica.metrics.items()], 4),
+            ),
+            _TONES.get(replica.part, ""),
+        )
+        for replica in replicas
+        if replica.name in chosen
+    ]
+    heads = ("Replica", "State", "Part", "Time", "Memory", "GPUs", "Last values")
+    blocks: list[d.Block] = [d.Table(heads, rows)]
+    if hidden := ranked[most:]:
+        endings = [state(replica) for replica in hidden]
+        counts = some([f"{endings.count(word):,} {word}" for word in dict.fromkeys(endings)])
+        blocks.append(d.Paragraph(f"And {len(hidden):,} more: {counts}.", "faint"))
+    return blocks
+
+
+def _restarts(past: Sequence[events.Event], masker: Masker) -> list[d.Block]:
+    attempt, rows = 0, {}
+    for event in past:
+        if isinstance(event, events.Attempted):
+            attempt = event.attempt
+        elif isinstance(event, events.Diagnosed) and event.diagnosis.failure:
+            failure = masker.within(event.diagnosis.failure)
+            cells = (str(attempt), evidence.who(failure), d.Code(evidence.headline(failure)))
+            rows[attempt] = d.Row(cells)
+    shown = list(rows.values())[-_ROWS:]
+    return [d.Table(("Attempt", "Failed in", "Error"), shown, ("Error",))] if attempt else []
+
+
+def _metrics(result: RunResult, job: JobSpec | None, past: Sequence[events.Event]) -> list[d.Block]:
+    expected = job.expect if job else {}
+    series = run_charts.measurements(past)
+    names = sorted(series, key=lambda name: name not in expected)
+    masker = Masker(job)
+    blocks: list[d.Block] = [
+        run_charts.curves(masker.text(clip(name, 80)), series[name], result, expected.get(name))
+        for name in names[:_CURVES]
+        if any(len(points) > 1 for points in series[name].values())
+    ]
+    rows = []
+    listed = list(dict.fromkeys([*expected, *names]))
+    for name in listed[:_ROWS]:
+        values = sorted(r.metrics[name] for r in result.replicas if name in r.metrics)
+        mean = result.metrics.get(name)
+        spread = ""
+        if len(values) > 1 and mean == mean and values[0] != values[-1]:
+            spread = f"{metric_text(name, values[0])} to {metric_text(name, values[-1])}"
+        wanted = expected.get(name)
+        missed = wanted and mean is not None and not all(map(wanted.holds, values or [mean]))
+        cells = (
+            clip(masker.text(name), 80),
+            "not reported" if mean is None else metric_text(name, mean),
+            spread,
+            d.Code(str(wanted)) if wanted else "",
+        )
+        rows.append(d.Row(cells, "bad" if missed and result.finished else ""))
+    blocks.append(d.Table(("Metric", "Last value", "Across replicas", "Expected"), rows))
+    if len(listed) > _ROWS:
+        blocks.append(d.Paragraph(f"And {len(listed) - _ROWS:,} more.", "faint"))
+    return blocks
+
+
+def _placement(replicas: Sequence[ReplicaResult]) -> list[d.Block]:
+    hosts: dict[str, list[ReplicaResult]] = {}
+    models: dict[object, list[ReplicaResult]] = {}
+    for replica in replicas:
+        hosts.setdefault(replica.host, []).append(replica)
+        if replica.layers:
+            models.setdefault((replica.role, replica.layers), []).append(replica)
+    rows = [
+        d.Row(
+            (
+                host,
+                some([r.name for r in its]),
+                some([*dict.fromkeys(g for r in its for g in r.gpus)]),
+            )
+        )
+        for host, its in list(hosts.items())[:_ROWS]
+    ]
+    blocks: list[d.Block] = [d.Table(("Node", "Replicas", "GPUs"), rows, ("Replicas",))]
+    if len(hosts) > _ROWS:
+        blocks.append(d.Paragraph(f"And {len(hosts) - _ROWS:,} more nodes.", "faint"))
+    for first, *others in list(models.values())[:4]:
+        who = first.name + (f" and {len(others):,} more" if others else "")
+        largest = set(sorted(first.layers, key=lambda layer: -layer.bytes)[:_ROWS])
+        rows = [
+            d.Row(
+                (
+                    d.Code(clip(it.name, 80)),
+                    it.type,
+                    it.device,
+                    f"{it.parameters:,}",
+                    size(it.bytes),
+                )
+            )
+            for it in first.layers
+            if it in largest
+        ]
+        blocks.append(run_charts.layers_by_device(who, first.layers))
+        blocks.append(d.Table((f"Layer of {who}", "Type", "Device", "Parameters", "Size"), rows))
+        if hidden := len(first.layers) - len(rows):
+            blocks.append(d.Paragraph(f"And {hidden:,} smaller layers.", "faint"))
+    if len(models) > 4:
+        blocks.append(d.Paragraph(f"And {len(models) - 4:,} other placements.", "faint"))
+    return blocks

@@ -1,0 +1,229 @@
+"""A run's charts: its replicas on a timeline, its metrics, and its layers by device."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from bireme.views.reports import plot
+from bireme.views.reports.document import Chart, Shape
+from bireme.views.terminal.text import duration, size
+from bireme_jobs.spec import Expectation
+from bireme_launcher.result import Layer, RunResult
+from bireme_launcher.store import events
+
+_LABELLED_ROWS = 32
+_BARS = 6000
+_LINES = 32
+_BUCKETS = 120
+_MEANINGS = {
+    "idle pale": "queued",
+    "s3": "setup",
+    "pass": "done",
+    "s0": "running",
+    "fail": "failed",
+    "warn": "lost a peer",
+    "idle": "stopped",
+}
+
+
+@dataclass(frozen=True)
+class _Span:
+    row: str
+    attempt: int
+    start: float
+    end: float | None = None
+    style: str = "s0"
+    ending: str = "running"
+
+
+def _spans(past: Sequence[events.Event], finished: bool) -> list[_Span]:
+    spans: dict[tuple[str, int], _Span] = {}
+    told_to_stop: set[tuple[str, int]] = set()
+    attempt, queued = 0, None
+
+    def amend(name: str, **fields: object) -> None:
+        if span := spans.get((name, attempt)):
+            spans[name, attempt] = dataclasses.replace(span, **fields)  # type: ignore[arg-type]
+
+    for event in past:
+        match event:
+            case events.Waiting() if queued is None:
+                queued = ("queue", attempt)
+                spans[queued] = _Span("queue", attempt, event.time, None, "idle pale", event.reason)
+            case events.Planned() if queued:
+                spans[queued], queued = dataclasses.replace(spans[queued], end=event.time), None
+            case events.Attempted():
+                attempt = event.attempt
+            case events.Started():
+                spans[event.name, attempt] = _Span(event.name, attempt, event.time)
+            case events.Stopping():
+                told_to_stop.add((event.name, attempt))
+            case events.Exited() if (event.name, attempt) in told_to_stop:
+                amend(event.name, end=event.time, style="idle", ending="stopped")
+            case events.Exited():
+                style = "fail" if event.exit_code else "s3" if "@" in event.name else "pass"
+                ending = event.signal or f"exit {event.exit_code}"
+                amend(event.name, end=event.time, style=style, ending=ending)
+            case events.Diagnosed():
+                for name, part in event.diagnosis.parts.items():
+                    if style_of_part := {"cause": "fail", "same": "fail", "echo": "warn"}.get(part):
+                        amend(name, style=style_of_part)
+    return [
+        dataclasses.replace(s, style="idle", ending="lost") if finished and s.style == "s0" else s
+        for s in spans.values()
+    ]
+
+
+def timeline(result: RunResult, past: Sequence[events.Event], now: float) -> Chart | None:
+    spans = _spans(past, result.finished)
+    if not spans:
+        return None
+    caption = "Each replica, from its start to its end"
+    if result.restarts:
+        caption += "; a dashed line is a restart"
+    if len(spans) > _BARS:
+        spans = [span for span in spans if span.attempt > spans[-_BARS - 1].attempt] or spans
+        caption += f"; from attempt {spans[0].attempt} on"
+    zero = min(span.start for span in spans)
+    last = max(event.time for event in past) if result.finished else now
+    scale = plot.Scale(0, max(max(s.end or last for s in spans) - zero, 0.001))
+    order = {replica.name: number for number, replica in enumerate(result.replicas)}
+    names = sorted(dict.fromkeys(s.row for s in spans), key=lambda name: order.get(name, -1))
+    crowded = len(names) > _LABELLED_ROWS
+    pitch = 280 / len(names) if crowded else 22.0
+    tops = {name: 6 + number * pitch for number, name in enumerate(names)}
+    bottom = 8 + pitch * len(names)
+    shapes = plot.x_axis(scale, 0, bottom, _seconds)
+    for span in sorted(spans, key=lambda span: span.style == "fail"):
+        end = span.end or last
+        height = max(pitch, 2.5 if span.style == "fail" else 0) if crowded else 16.0
+        title = f"{span.row}: {span.ending}, {duration(end - span.start)}"
+        ends = scale.share(span.start - zero), scale.share(end - zero)
+        shapes.append(plot.bar(*ends, tops[span.row], height, span.style, title))
+    restarts = [e.time for e in past if isinstance(e, events.Attempted) and e.attempt]
+    for time in restarts[-50:]:
+        shapes.append(plot.upright(scale.share(time - zero), 0, bottom, "guide idle"))
+    cause = next((r.name for r in result.replicas if r.part == "cause" and r.name in tops), None)
+    # Where rows are too thin to name each, the cause and each role's first are named first.
+    firsts = [name for name in names if not crowded or name.endswith(".0")]
+    firsts += names[:: len(names) // 6] if crowded else []
+    taken: list[float] = []
+    for name in dict.fromkeys([*([cause] if cause else []), *firsts]):
+        y = tops[name] + (pitch / 2 if crowded else 8)
+        if all(abs(y - other) >= 12 for other in taken):
+            taken.append(y)
+            shapes.append(plot.row_label(y, name, "strong bad" if name == cause else ""))
+    styles = {span.style for span in spans}
+    legend = {style: meaning for style, meaning in _MEANINGS.items() if style in styles}
+    return Chart(caption, bottom + 22, shapes, legend, "wide")
+
+
+def _seconds(value: float) -> str:
+    return f"{value:.4g}s" if value < 600 else duration(value)
+
+
+Series = Mapping[tuple[str, int], Sequence[events.Measured]]
+
+
+def measurements(past: Sequence[events.Event]) -> dict[str, Series]:
+    """By metric, then by replica and attempt."""
+    found: dict[str, dict[tuple[str, int], list[events.Measured]]] = {}
+    attempt = 0
+    for event in past:
+        if isinstance(event, events.Attempted):
+            attempt = event.attempt
+        elif isinstance(event, events.Measured):
+            found.setdefault(event.metric, {}).setdefault((event.name, attempt), []).append(event)
+    return dict(found)
+
+
+def curves(metric: str, series: Series, result: RunResult, expected: Expectation | None) -> Chart:
+    stepped = all(m.step is not None for points in series.values() for m in points)
+    cause = {replica.name for replica in result.replicas if replica.part == "cause"}
+
+    def rank(key: tuple[str, int]) -> tuple[int, bool, bool]:
+        return -key[1], key[0] not in cause, math.isfinite(series[key][-1].value)
+
+    lines = {
+        key: [((m.step or 0) if stepped else m.count, m.value) for m in series[key]]
+        for key in sorted(series, key=rank)[:_LINES]
+    }
+    points = [point for line in lines.values() for point in line]
+    xs = plot.Scale.of(x for x, _ in points)
+    ys = plot.Scale.of(
+        [*(y for _, y in points), *([expected.bound] if expected else [])], may_be_log=True
+    )
+    top, bottom = 16.0, 176.0
+
+    def down(value: float) -> float:
+        return bottom - ys.share(value) * (bottom - top)
+
+    shapes = plot.x_axis(xs, top, bottom, plot.number, whole=True)
+    if any(math.isfinite(y) for _, y in points):
+        shapes += plot.y_axis(ys, top, bottom, plot.number)
+    names = [r.name for r in result.replicas if any(r.name == name for name, _ in lines)]
+    colours = {name: f"s{n}" for n, name in enumerate(names)} if len(names) <= plot.COLOURS else {}
+    legend = {colour: name for name, colour in colours.items()}
+    for (name, attempt), line in reversed(lines.items()):
+        style = colours.get(name, "bad" if name in cause else "s0 pale")
+        if attempt < result.restarts:
+            style = "idle pale"
+            legend[style] = "an earlier attempt"
+        path = ""
+        for piece in _pieces(line):
+            path += "M" + "L".join(f"{xs.share(x) * 1000:.1f} {down(y):.1f}" for x, y in piece)
+            for x, y in piece if len(line) <= 12 else piece[-1:] if len(piece) == 1 else ():
+                shapes.append(plot.mark(xs.share(x), down(y), style, f"{name}: {y:.6g}", 2.5))
+        shapes.append(Shape("path", style, {"d": path}, name))
+        if broken := next((p for p in line if not math.isfinite(p[1])), None):
+            title = f"{name}: {broken[1]} at {broken[0]}"
+            shapes.append(plot.mark(xs.share(broken[0]), 5, "fail", title))
+            legend["fail"] = "first NaN or infinity"
+    if expected:
+        y = down(expected.bound)
+        shapes += [
+            plot.level(y, "guide warn"),
+            plot.label(1, y - 9, f"expected {expected}", "warn haloed end", -4),
+        ]
+    caption = f"{metric} by {'step' if stepped else 'report'}" + ", on a log scale" * ys.log
+    if len(series) > len(lines):
+        caption += f"; {len(lines)} of {len(series):,} curves"
+    return Chart(caption, bottom + 22, shapes, legend)
+
+
+def _pieces(line: Sequence[tuple[int, float]]) -> Iterator[list[tuple[int, float]]]:
+    """Stretches between NaNs, thinned so that every spike stays."""
+    width = math.ceil(len(line) / _BUCKETS)
+    kept: list[tuple[int, float]] = []
+    for start in range(0, len(line), width):
+        bucket = range(start, min(start + width, len(line)))
+        finite = sorted((n for n in bucket if math.isfinite(line[n][1])), key=lambda n: line[n][1])
+        ends = {0, len(line) - 1}.intersection(bucket)
+        kept += [line[n] for n in sorted({*finite[:1], *finite[-1:], *ends} if finite else {start})]
+    for is_finite, piece in itertools.groupby(kept, lambda point: math.isfinite(point[1])):
+        if is_finite:
+            yield list(piece)
+
+
+def layers_by_device(who: str, layers: Sequence[Layer]) -> Chart:
+    devices: dict[str, list[Layer]] = {}
+    for layer in layers:
+        devices.setdefault(layer.device, []).append(layer)
+    totals = {device: sum(layer.bytes for layer in its) for device, its in devices.items()}
+    most = max([*totals.values(), 1])
+    shapes = []
+    for number, device in enumerate(sorted(devices, key=lambda name: (len(name), name))):
+        y, at = 2.0 + 26 * number, 0
+        shapes.append(plot.row_label(y + 11, f"{device} · {size(totals[device])}"))
+        largest = sorted(devices[device], key=lambda layer: -layer.bytes)
+        parts = [(layer.name, layer.bytes) for layer in largest[:30] if layer.bytes > most / 100]
+        if rest := totals[device] - sum(count for _, count in parts):
+            parts.append(("smaller layers", rest))
+        for name, count in parts:
+            style = f"s{number % plot.COLOURS}" + " tile" * (count > most / 100)
+            ends = at / most, (at + count) / most
+            shapes.append(plot.bar(*ends, y, 22, style, f"{name}: {size(count)}"))
+            at += count
+    return Chart(f"The parameters of {who}, by device", 26.0 * len(devices), shapes, gutter="wide")

@@ -1,0 +1,143 @@
+"""A run's result and a dry run's plan."""
+
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from bireme.views.terminal.failure import show_diagnosis
+from bireme.views.terminal.text import duration, printable, size, table
+from bireme_jobs.failures.model import Diagnosis
+from bireme_jobs.plan import Plan
+from bireme_jobs.spec import Command, JobSpec
+from bireme_launcher.result import GpuUse, ReplicaResult, RunResult
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_STYLES = {"succeeded": "bold green", "failed": "bold red", "stopped": "bold yellow"}
+_ROWS = 16
+_LAYERS = 24
+
+
+def show_run(console: "Console", result: RunResult, *, warnings: bool = True) -> None:
+    replicas = [replica for replica in result.replicas if replica.started or not result.finished]
+    if replicas:
+        console.print(printable(_replicas(replicas)))
+        console.print()
+    for text in _placements(replicas):
+        console.print(printable(text))
+        console.print()
+    for warning in result.warnings if warnings else ():
+        console.print(printable(f"warning: {warning}"), style="yellow")
+    if result.failure:
+        parts = {replica.name: replica.part for replica in result.replicas if replica.part}
+        show_diagnosis(console, Diagnosis(result.failure, parts, result.last_step, result.advice))
+        console.print()
+    console.print(printable(_headline(result)), style=_STYLES.get(result.state, "bold"))
+
+
+def _headline(result: RunResult) -> str:
+    text = f"{result.name} ({result.id})"
+    if result.commit:
+        text += f" at {result.commit[:7]}"
+    if result.state == "pending":
+        return f"{text} is waiting for {result.waiting_for or 'its start'}"
+    if result.state == "running":
+        text += f" has been running for {duration(time.time() - (result.started or 0))}"
+    else:
+        text += f" {'was stopped' if result.state == 'stopped' else result.state}"
+        if seconds := result.metrics.get("duration"):
+            text += f" {'in' if result.state == 'succeeded' else 'after'} {duration(seconds)}"
+    if result.restarts:
+        text += f", with {result.restarts} restart{'s' * (result.restarts > 1)}"
+    if result.cluster_fault:
+        return f"{text}, through no fault of the job's"
+    own = _values({k: v for k, v in result.metrics.items() if k not in ("duration", "peak_memory")})
+    return f"{text}: {own}" if own else text
+
+
+def _values(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+
+
+def ending(replica: ReplicaResult) -> str:
+    if replica.ended is None:
+        return "running" if replica.started else "waiting"
+    if replica.stopped:
+        return "stopped"
+    return replica.signal or (f"exit {replica.exit_code}" if replica.exit_code else "done")
+
+
+def gpu_use(use: GpuUse) -> str:
+    busy = "never used" if use.used is False else None
+    if busy is None and use.mean_utilization is not None:
+        busy = f"{use.mean_utilization:.0f}%"
+    facts = ", ".join(filter(None, [busy, size(use.peak_memory) if use.peak_memory else None]))
+    return f"{use.gpu} ({facts})" if facts else use.gpu
+
+
+def _replicas(replicas: Sequence[ReplicaResult]) -> str:
+    # In a long list, those that matter must not be the ones left out.
+    first = sorted(replicas, key=lambda replica: replica.part not in ("cause", "other"))[:_ROWS]
+    rows = [
+        (
+            replica.name,
+            ending(replica),
+            replica.host,
+            ", ".join([gpu_use(use) for use in replica.gpu_use] or replica.gpus),
+            size(replica.peak_memory) if replica.peak_memory else "",
+            _values(replica.metrics),
+        )
+        for replica in replicas
+        if replica in first
+    ]
+    more = f"\nand {len(replicas) - _ROWS} more; --json has all" if len(replicas) > _ROWS else ""
+    return table(("replica", "state", "host", "GPUs", "memory", "metrics"), rows) + more
+
+
+def _placements(replicas: Sequence[ReplicaResult]) -> list[str]:
+    """Replicas that placed their layers alike are shown once."""
+    groups: dict[object, list[ReplicaResult]] = {}
+    for replica in replicas:
+        if replica.layers:
+            groups.setdefault((replica.role, replica.layers), []).append(replica)
+    texts = []
+    for first, *others in groups.values():
+        largest = sorted(first.layers, key=lambda layer: -layer.bytes)[:_LAYERS]
+        rows = [
+            (layer.name, layer.type, layer.device, f"{layer.parameters:,}", size(layer.bytes))
+            for layer in first.layers
+            if layer in largest
+        ]
+        who = first.name + (f" and {len(others)} more" if others else "")
+        texts.append(table((f"layers of {who}", "type", "device", "parameters", "size"), rows))
+        if hidden := len(first.layers) - len(rows):
+            texts[-1] += f"\nand {hidden} smaller; --json has all"
+    return texts
+
+
+def _command(command: Command) -> str:
+    return command.strip() if isinstance(command, str) else shlex.join(command)
+
+
+def plan_text(job: JobSpec, plan: Plan) -> str:
+    lines = [f"{job.name}, in {job.workdir}"]
+    if job.setup:
+        lines.append(f"setup: {_command(job.setup.command)}")
+    if job.secrets:
+        lines.append(f"secrets: {', '.join(job.secrets)}")
+    for number, bundle in enumerate(plan.bundles):
+        amounts = bundle.amounts
+        reserved = [
+            f"{amounts.cpus:g} CPUs" if amounts.cpus else "",
+            f"{amounts.gpus:g} {bundle.gpu_type or 'GPUs'}" if amounts.gpus else "",
+            size(amounts.memory) if amounts.memory else "",
+        ]
+        lines += ["", f"node {number} reserves {', '.join(filter(None, reserved)) or 'nothing'}"]
+        for replica in (replica for replica in plan.replicas if replica.node == number):
+            lines.append(f"  {replica.name}: {_command(replica.command)}")
+            variables = {**replica.defaults, **replica.env}
+            lines += [f"    {name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines += ["", "Nothing was started. Hosts, ports and GPU numbers are examples."]
+    return printable("\n".join(lines))
