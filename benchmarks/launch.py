@@ -128,7 +128,7 @@ def cold(repeats):
 
 
 def our_memory(replicas):
-    """Proportional set size of the command, the cluster and the warden, in MB."""
+    """Proportional set size of the command, the cluster and the reaper, in MB."""
     sleepers = [
         "--set",
         f"roles.t.replicas={replicas}",
@@ -146,7 +146,7 @@ def our_memory(replicas):
             with contextlib.suppress(OSError):
                 ours = process.name == str(run.pid) or any(
                     word in (process / "cmdline").read_bytes()
-                    for word in (b"warden.py", b"ray::", b"/ray/core/", folder)
+                    for word in (b"reaper.py", b"ray::", b"/ray/core/", folder)
                 )
                 if ours:
                     total += int((process / "smaps_rollup").read_text().split("Pss:")[1].split()[0])

@@ -67,7 +67,7 @@ def resume_sweep(
         result = journal.read_result(entry)
         if result.state == "finished" and result.runs >= len(result.cells) * result.repeat:
             return result
-        journal.write_standing(entry, journal.Standing(seconds=result.seconds))
+        journal.write_standing(entry, journal.SweepStatus(seconds=result.seconds))
         if jobs:
             request = journal.read_request(entry)
             journal.write_request(entry, dataclasses.replace(request, jobs=jobs))

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from bireme_bisect.bisection.hypotheses import Inquiry
+from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.revert import revert_outcome
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Judged, Rules, judge, targets
-from bireme_bisect.search import Costs, Line, Mode, Outcome, Reason, Settings, Standing, Verdict
+from bireme_bisect.search import Costs, Line, Mode, Outcome, Reason, SearchState, Settings, Verdict
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import make_failure
 
@@ -32,7 +32,9 @@ def inquire(world, mode=Mode.DEFAULT, slots=1, **rules):
     """`world(point)` is the failure of a run there, or None."""
     deterministic = mode is Mode.DETERMINISTIC
     ends = frozenset({str(BAD)}), frozenset({str(GOOD)})
-    inquiry = Inquiry(Line(SIZE + 1), int, Settings(mode), Rules(*ends, deterministic, **rules))
+    inquiry = HypothesisSet(
+        Line(SIZE + 1), int, Settings(mode), Rules(*ends, deterministic, **rules)
+    )
     trials, running = [], []
     while not inquiry.done:
         running += inquiry.choose(slots - len(running), running, Costs())
@@ -153,7 +155,7 @@ def test_ends_given_the_wrong_way_round_are_recognised(mode):
 def test_a_revert_needs_as_many_passes_as_the_failures_rate_calls_for():
     def outcome(verdicts):
         runs = [Judged(Trial(1, "", "succeeded"), verdict) for verdict in verdicts]
-        return revert_outcome(runs, Standing(old=0.0, new=0.3), 0.95, deterministic=False)
+        return revert_outcome(runs, SearchState(old=0.0, new=0.3), 0.95, deterministic=False)
 
     assert outcome([Verdict.PASS] * 8) is None
     assert outcome([Verdict.PASS] * 9) == "cured"
@@ -164,7 +166,7 @@ def test_a_revert_needs_as_many_passes_as_the_failures_rate_calls_for():
 def test_one_value_of_a_metric_does_not_settle_a_revert():
     def outcome(*values):
         runs = [Judged(Trial(1, "", "succeeded", value=v), Verdict.VALUE) for v in values]
-        return revert_outcome(runs, Standing(old=1, new=2, noise=0.1), 0.95, deterministic=False)
+        return revert_outcome(runs, SearchState(old=1, new=2, noise=0.1), 0.95, deterministic=False)
 
     assert (outcome(1.0), outcome(1.0, 1.1), outcome(2.0, 1.9)) == (None, "cured", "not_cured")
     assert outcome(50.0, 1.0, 1.0, 1.0) == "cured"

@@ -43,8 +43,8 @@ def test_fifty_runs_leave_processes_and_memory_flat(fresh_bireme, tmp_path):
     def measure(runs):
         for _ in range(runs):
             fresh_bireme.run(job)
-        keeper = cluster(fresh_bireme)["pid"]
-        pids = {keeper, *descendants(keeper)}
+        daemon = cluster(fresh_bireme)["pid"]
+        pids = {daemon, *descendants(daemon)}
         files = sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
         return len(pids), resident_bytes(pids), files
 
@@ -101,9 +101,9 @@ def test_the_cluster_ends_when_idle_and_down_stops_its_runs(fresh_bireme, tmp_pa
     assert "in use" in fresh_bireme("cluster", "up", "--gpus", 4, code=3).stderr
     assert fresh_bireme("cluster", "down", "--json", code=0).json["stopped"] == [run["id"]]
     assert not marked(tmp_path.name)
-    keeper = fresh_bireme("cluster", "up", "--idle", "1s", "--json", code=0).json["pid"]
+    daemon = fresh_bireme("cluster", "up", "--idle", "1s", "--json", code=0).json["pid"]
     (record,) = fresh_bireme.home.glob("cluster/*/berth.json")
-    wait_until(lambda: not Path(f"/proc/{keeper}/exe").exists())
+    wait_until(lambda: not Path(f"/proc/{daemon}/exe").exists())
     assert not record.exists()
 
 

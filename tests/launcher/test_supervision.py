@@ -204,22 +204,22 @@ def test_nothing_outlives_a_job_that_succeeds(bireme, tmp_path):
     [
         ("command", "controller_lost"),
         ("ray::RayAgent", "node_lost"),
-        ("warden.py", "node_lost"),
+        ("reaper.py", "node_lost"),
         ("raylet", "node_lost"),
-        ("keeper", "node_lost"),
+        ("daemon", "node_lost"),
     ],
 )
 def test_sigkill_leaves_no_process_and_nothing_reserved(fresh_bireme, tmp_path, victim, kind):
     bireme, mark = fresh_bireme, tmp_path.name
-    keeper = bireme("cluster", "up", "--gpus", 2, "--json", code=0).json["pid"]
+    daemon = bireme("cluster", "up", "--gpus", 2, "--json", code=0).json["pid"]
     process = start(
         bireme, write_job(tmp_path, stubborn_job(mark, resources={"gpus": 1, "cpus": 0.5}))
     )
     assert len(marked(mark)) >= 4
-    below = descendants(keeper)
+    below = descendants(daemon)
     shells = [pid for pid in marked(mark) if b"while" in Path(f"/proc/{pid}/cmdline").read_bytes()]
     parents = {int(Path(f"/proc/{pid}/stat").read_text().split()[3]) for pid in shells}
-    pids = {"command": [process.pid], "keeper": [keeper], "warden.py": parents - set(shells)}
+    pids = {"command": [process.pid], "daemon": [daemon], "reaper.py": parents - set(shells)}
     for pid in pids.get(victim) or [p for p, line in below.items() if victim in line.split()[0]]:
         os.kill(pid, signal.SIGKILL)
     bireme.finish(process, code=-9 if victim == "command" else 3, timeout=45)
@@ -227,7 +227,7 @@ def test_sigkill_leaves_no_process_and_nothing_reserved(fresh_bireme, tmp_path, 
     result = bireme("status", "--json", code=0).json
     assert (result["state"], result["failure"]["kind"]) == ("failed", kind)
     assert bireme("list", "--json").json["runs"][0]["state"] == "failed"
-    if victim in ("raylet", "keeper"):
+    if victim in ("raylet", "daemon"):
         wait_until(lambda: not any(Path(f"/proc/{p}/exe").exists() for p in below), 45)
         bireme("cluster", "up", "--gpus", 2, code=0)
     everything = {"command": "true", "resources": {"gpus": 2, "cpus": len(os.sched_getaffinity(0))}}

@@ -34,7 +34,10 @@ def run(replicas, attempts=1, steps=20, loss=lambda step, index: 1 / step + inde
     entry = Entry.create("run", "wide")
     runs.write_job(entry, JOB)
     record, now = Recorder(entry, Watcher()), 1e9
-    seats = [events.Seat("trainer", i, f"10.0.0.{i // 8}", (str(i % 8),)) for i in range(replicas)]
+    seats = [
+        events.ReplicaAssignment("trainer", i, f"10.0.0.{i // 8}", (str(i % 8),))
+        for i in range(replicas)
+    ]
     hosts = {s.host: Host(s.host, "Linux", 64, 2**39, "3.11", "2.61", ("G",) * 8) for s in seats}
     record.record(events.Waiting("8 GPUs", time=now - 10))
     record.record(events.Planned(tuple(seats), tuple(hosts.values()), time=now))
@@ -120,6 +123,6 @@ def sweep(over, fails, repeat=1):
         ending = ("failed", failure) if fails(cell) else ("succeeded", None)
         metrics = {"loss": cell / 10 + number / 1000}
         sweeps.append(entry, SweepRun(f"{entry.id}.{number + 1}", cell, *ending, metrics))
-    sweeps.write_standing(entry, sweeps.Standing("finished", 1.0))
+    sweeps.write_standing(entry, sweeps.SweepStatus("finished", 1.0))
     entry.unlock()
     return entry.id

@@ -145,10 +145,10 @@ def test_a_detached_sweep_is_watched_and_stopped(bireme, tmp_path):
 
 def test_a_run_lost_with_its_cluster_is_made_again_and_not_counted(fresh_bireme, tmp_path):
     job = write_job(tmp_path, HELD)
-    keeper = fresh_bireme("cluster", "up", "--json", code=0).json["pid"]
+    daemon = fresh_bireme("cluster", "up", "--json", code=0).json["pid"]
     process = fresh_bireme.start("sweep", job, "--over", "env.N=hold", "--json")
     wait_until(lambda: began(tmp_path))
-    os.kill(keeper, signal.SIGKILL)
+    os.kill(daemon, signal.SIGKILL)
     wait_until(lambda: len(began(tmp_path)) == 2, 120)
     (tmp_path / "go").touch()
     result = fresh_bireme.finish(process, code=0).json

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from bireme_bisect.bisection import journal
-from bireme_bisect.bisection.hypotheses import Inquiry
+from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import Past, Request, Session
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
 from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
@@ -21,7 +21,7 @@ from bireme_bisect.isolation.environment import as_text
 from bireme_bisect.isolation.redirect import Redirect
 from bireme_bisect.search import Costs, Outcome
 from bireme_bisect.spaces.scope import CommitScope, Scope
-from bireme_bisect.trials.runner import Bench, Probe, Runner
+from bireme_bisect.trials.runner import Runner, TrialContext, TrialSpec
 from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.scheduling.packing import copies
 from bireme_launcher.client.launcher import Launcher
@@ -68,7 +68,7 @@ def _rules(request: Request, scope: Scope) -> Rules:
     )
 
 
-def _waiting_for(running: Sequence[Probe]) -> str | None:
+def _waiting_for(running: Sequence[TrialSpec]) -> str | None:
     reasons = [probe.queueing.reason for probe in running]
     return reasons[0] if reasons and all(reasons) else None
 
@@ -102,12 +102,14 @@ class _Engine:
         self._look_behind_culprits()
         self._summariser = Summariser(entry, request, scope, self._session)
 
-    def _inquire(self) -> Inquiry:
+    def _inquire(self) -> HypothesisSet:
         request, scope = self._request, self._scope
         settings = dataclasses.replace(
             request.options.settings, confidence=self._session.confidence
         )
-        inquiry = Inquiry(scope.space, scope.point, settings, _rules(request, scope), scope.skipped)
+        inquiry = HypothesisSet(
+            scope.space, scope.point, settings, _rules(request, scope), scope.skipped
+        )
         inquiry.update(self._trials)
         return inquiry
 
@@ -137,7 +139,7 @@ class _Engine:
                 self._pool = CheckoutPool(commits.repository, commits.overlay, home())
                 self._warnings += [*commits.overlay.warnings, *redirect.warnings]
             self._fit_slots(launcher)
-            bench = Bench(self._entry, request, self._scope, launcher, self._pool, redirect)
+            bench = TrialContext(self._entry, request, self._scope, launcher, self._pool, redirect)
             runner = Runner(bench, self._slots)
             try:
                 limit = self._drive(runner)
@@ -209,7 +211,7 @@ class _Engine:
             ):
                 probe.stop.request(now=self._stop.now)
 
-    def _choose(self, runner: Runner) -> list[Probe]:
+    def _choose(self, runner: Runner) -> list[TrialSpec]:
         slots = min(runner.free, self._runs_left - len(runner.running))
         if slots < 1:
             return []
@@ -222,9 +224,9 @@ class _Engine:
         points = self._inquiry.choose(slots, running, self._costs(running))
         return [self._probe(self._scope.name(point)) for point in points]
 
-    def _probe(self, at: str, reverting: str | None = None) -> Probe:
+    def _probe(self, at: str, reverting: str | None = None) -> TrialSpec:
         self._next_number += 1
-        return Probe(self._next_number - 1, at, reverting)
+        return TrialSpec(self._next_number - 1, at, reverting)
 
     def _costs(self, running: Sequence[int] = ()) -> Costs:
         ran = [t for t in self._trials if t.state in ("succeeded", "failed") and not t.reverting]
@@ -291,7 +293,7 @@ class _Engine:
         return Revert(outcome, sum(trial.counts for trial in reverts), detail)
 
     def _summarise(
-        self, state: BisectState, limit: Limit | None = None, running: Sequence[Probe] = ()
+        self, state: BisectState, limit: Limit | None = None, running: Sequence[TrialSpec] = ()
     ) -> BisectResult:
         result = self._summariser.summarise(self._inquiry, self._trials, state, limit)
         submodules = self._pool.submodules.warnings if self._pool else ()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from bireme_bisect.bisection.command_line import command_line
-from bireme_bisect.bisection.hypotheses import Inquiry
+from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import Request, Session
 from bireme_bisect.bisection.result import BisectOutcome, BisectResult
 from bireme_bisect.bisection.trial import Trial
@@ -33,7 +33,7 @@ class Explainer:
         request: Request,
         scope: Scope,
         session: Session,
-        inquiry: Inquiry,
+        inquiry: HypothesisSet,
         result: BisectResult,
     ) -> None:
         self._request, self._options, self._scope = request, request.options, scope

@@ -10,9 +10,9 @@ from bireme_bisect.search import (
     Outcome,
     Reason,
     Search,
+    SearchState,
     Settings,
     Space,
-    Standing,
     Verdict,
 )
 
@@ -34,7 +34,7 @@ class Hypothesis:
         return self.search.standing().outcome is Outcome.NOT_REPRODUCED
 
 
-class Inquiry:
+class HypothesisSet:
     def __init__(
         self,
         space: Space,
@@ -97,7 +97,7 @@ class Inquiry:
         return next((h for h in self.hypotheses if h.refuted), self.hypotheses[0])
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> SearchState:
         return self.leader.search.standing()
 
     @property

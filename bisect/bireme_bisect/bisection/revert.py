@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from bireme_bisect.bisection.verdicts import Judged
-from bireme_bisect.search import Standing, Verdict
+from bireme_bisect.search import SearchState, Verdict
 
 RevertOutcome = Literal["cured", "not_cured", "conflict", "untestable", "undecided"]
 
@@ -16,7 +16,7 @@ _MOST_FROM_ONE_VALUE = 2.5
 
 
 def revert_outcome(
-    runs: Sequence[Judged], standing: Standing, confidence: float, *, deterministic: bool
+    runs: Sequence[Judged], standing: SearchState, confidence: float, *, deterministic: bool
 ) -> RevertOutcome | None:
     """A sequential test between the two sides as the search learned them. None: run again."""
     told = [j for j in runs if j.verdict in (Verdict.PASS, Verdict.FAIL, Verdict.VALUE)]

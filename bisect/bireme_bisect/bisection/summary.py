@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from bireme_bisect.bisection.explain import Explainer
-from bireme_bisect.bisection.hypotheses import Inquiry
+from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import Request, Session
 from bireme_bisect.bisection.result import (
     BisectResult,
@@ -58,7 +58,11 @@ class Summariser:
         self._subjects: dict[str, str] = {}
 
     def summarise(
-        self, inquiry: Inquiry, trials: Sequence[Trial], state: BisectState, limit: Limit | None
+        self,
+        inquiry: HypothesisSet,
+        trials: Sequence[Trial],
+        state: BisectState,
+        limit: Limit | None,
     ) -> BisectResult:
         standing, leader = inquiry.standing, inquiry.leader
         sought = (j.trial.failure for j in leader.judged if j.verdict is Verdict.FAIL)
@@ -86,7 +90,7 @@ class Summariser:
         return self._conclude(inquiry, result, limit) if over else result
 
     def _conclude(
-        self, inquiry: Inquiry, result: BisectResult, limit: Limit | None
+        self, inquiry: HypothesisSet, result: BisectResult, limit: Limit | None
     ) -> BisectResult:
         standing, scope = inquiry.standing, self._scope
         explainer = Explainer(self._request, self._scope, self._session, inquiry, result)
@@ -113,7 +117,7 @@ class Summariser:
             warnings=explainer.warnings(),
         )
 
-    def _culprit(self, change: Change, inquiry: Inquiry, result: BisectResult) -> Culprit:
+    def _culprit(self, change: Change, inquiry: HypothesisSet, result: BisectResult) -> Culprit:
         scope, name = self._scope, self._scope.name(change.point)
         failures: dict[str | None, Failure | None] = {None: None}
         for judged in inquiry.leader.judged:
@@ -149,7 +153,7 @@ class Summariser:
             merge_details=describe(scope.repository, merge) if merge else None,
         )
 
-    def _points(self, inquiry: Inquiry, result: BisectResult) -> tuple[Point, ...]:
+    def _points(self, inquiry: HypothesisSet, result: BisectResult) -> tuple[Point, ...]:
         scope = self._scope
         changes = (scope.name(change.point) for change in inquiry.standing.changes)
         names = {*result.candidates}
@@ -165,7 +169,7 @@ class Summariser:
             for p in points
         )
 
-    def _history(self, inquiry: Inquiry, trials: Sequence[Trial]) -> tuple[Run, ...]:
+    def _history(self, inquiry: HypothesisSet, trials: Sequence[Trial]) -> tuple[Run, ...]:
         judged = inquiry.leader.judged
         if reverts := [dataclasses.replace(t, at="") for t in trials if t.reverting and t.counts]:
             both = [*(j.trial for j in judged), *reverts]

@@ -17,8 +17,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from bireme_bisect.search import parts
-from bireme_bisect.search.bayesian import Weighing
-from bireme_bisect.search.binary import Halving
+from bireme_bisect.search.bayesian import BayesianSearch
+from bireme_bisect.search.binary import BinarySearch
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.exact_changes import ExactChanges
 from bireme_bisect.search.model import (
@@ -32,12 +32,12 @@ from bireme_bisect.search.model import (
     Observation,
     Outcome,
     Reason,
+    SearchState,
     Settings,
-    Standing,
     Verdict,
 )
 from bireme_bisect.search.spaces import Graph, Line, Space
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 from bireme_bisect.search.weighed_changes import WeighedChanges
 
 __all__ = [
@@ -56,7 +56,7 @@ __all__ = [
     "Search",
     "Settings",
     "Space",
-    "Standing",
+    "SearchState",
     "Verdict",
 ]
 
@@ -74,20 +74,22 @@ class Search:
         self.space = space
         self.settings = settings or Settings()
         self.observations: list[Observation] = []
-        self._terrain = Terrain(skipped)
+        self._testability = Testability(skipped)
         old = list(range(OLD_END, -space.old_ends - 1, -1))
         ends = [*old, space.new_end] if self.settings.fix else [space.new_end, *old]
         scope = Scope(((0, space.size),), tuple(old), tuple(ends))
         exact = self.settings.mode is Mode.DETERMINISTIC
-        self._method: Halving | Weighing | ExactChanges | WeighedChanges
+        self._method: BinarySearch | BayesianSearch | ExactChanges | WeighedChanges
         if self.settings.every_change:
             method = ExactChanges if exact else WeighedChanges
-            self._method = method(space, self._terrain, scope, self.settings)
+            self._method = method(space, self._testability, scope, self.settings)
         elif exact:
-            self._method = Halving(space, self._terrain, scope.region, ends, self.settings.fix)
+            self._method = BinarySearch(
+                space, self._testability, scope.region, ends, self.settings.fix
+            )
         else:
-            self._method = Weighing(space, self._terrain, scope, self.settings)
-        self._standing: Standing | None = None
+            self._method = BayesianSearch(space, self._testability, scope, self.settings)
+        self._standing: SearchState | None = None
         for observation in observations:
             self.record(observation)
 
@@ -96,7 +98,7 @@ class Search:
         if not -self.space.old_ends <= observation.point < self.space.size:
             raise ValueError(f"point {observation.point} is not in the space")
         self.observations.append(observation)
-        self._terrain.record(observation)
+        self._testability.record(observation)
         self._method.record(observation)
         self._standing = None
 
@@ -116,7 +118,7 @@ class Search:
         """Whether a run in flight at this point can still tell anything."""
         return self.standing().outcome is None and self._method.matters(point)
 
-    def standing(self) -> Standing:
+    def standing(self) -> SearchState:
         """The outcome if there is one, and what is known so far."""
         if self._standing is None:
             self._standing = self._method.standing()
@@ -131,4 +133,4 @@ class Search:
         if self.settings.every_change:
             return ()
         found = self.standing().changes
-        return parts.hints(self.space, self._terrain, self.settings, self.observations, found)
+        return parts.hints(self.space, self._testability, self.settings, self.observations, found)

@@ -22,14 +22,14 @@ from bireme_bisect.search.model import (
     Observation,
     Outcome,
     Reason,
+    SearchState,
     Settings,
-    Standing,
     Verdict,
 )
 from bireme_bisect.search.rates import Fit, rates
 from bireme_bisect.search.spaces import Floats, Space
 from bireme_bisect.search.spans import Spans
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 
 _NO_CULPRIT = {Mode.DEFAULT: 0.4, Mode.TRUST_FAILURES: 0.1, Mode.METRIC: 0.4}
 """The prior probability that the range holds no change."""
@@ -47,19 +47,24 @@ def _discounted(probability: float, caution: float) -> float:
     return probability / (probability + caution * max(1 - probability, 0))
 
 
-class Weighing:
+class BayesianSearch:
     """Finds one change in a scope. Under `every_change`, it may go in either direction."""
 
     def __init__(
         self,
         space: Space,
-        terrain: Terrain,
+        testability: Testability,
         scope: Scope,
         settings: Settings,
         no_culprit: float | None = None,
         leak: float = 1.0,
     ) -> None:
-        self._space, self._terrain, self._scope, self._settings = space, terrain, scope, settings
+        self._space, self._testability, self._scope, self._settings = (
+            space,
+            testability,
+            scope,
+            settings,
+        )
         self._metric = settings.mode is Mode.METRIC
         self._no_culprit = no_culprit or _NO_CULPRIT[settings.mode]
         self._leak = leak
@@ -70,7 +75,7 @@ class Weighing:
         self._failures: Counter[int] = Counter()
         self._label: str | None = None
         self._cached: tuple[Fit, Floats] | None = None
-        self._standing: tuple[tuple[int, Spans], Standing] | None = None
+        self._standing: tuple[tuple[int, Spans], SearchState] | None = None
         tips = tuple(end for end in scope.ends if end not in scope.old)
         self._failing, self._passing = (scope.old, tips) if settings.fix else (tips, scope.old)
 
@@ -109,7 +114,7 @@ class Weighing:
 
     def _unchecked(self) -> list[int]:
         ends = self._scope.ends
-        return [end for end in ends if not self._runs[end] and self._terrain.testable(end)]
+        return [end for end in ends if not self._runs[end] and self._testability.testable(end)]
 
     def _ranking(self) -> list[int]:
         """The pieces, that with the likeliest candidates first."""
@@ -125,14 +130,14 @@ class Weighing:
     def _shortlist(self, costs: Costs) -> list[int]:
         cells, scope = self._cells, self._scope
         mass = self._posterior()[1][: len(cells.pieces)]
-        allowed = spans.without(scope.region, self._terrain.skipped)
+        allowed = spans.without(scope.region, self._testability.skipped)
         near = [*costs.built, scope.region[-1][1] - 1]
         for row in self._ranking()[:2]:
             low, high = cells.pieces[row]
             near += [high - 1, *self._space.parents(low)]
         points = {*self._space.cuts(cells.pieces, mass / mass.sum(), _QUANTILES, allowed)}
         points.update(point for point in near if spans.holds(allowed, point))
-        points.update(filter(self._terrain.testable, (*scope.old, *cells.columns)))
+        points.update(filter(self._testability.testable, (*scope.old, *cells.columns)))
         # Of equal points the first is taken, so put the least run first.
         return sorted(points, key=lambda point: (self._runs[point], point))
 
@@ -140,7 +145,7 @@ class Weighing:
         """The ends that should fail, if none of them has yet."""
         if self._metric or any(self._failures[end] for end in self._failing):
             return []
-        return list(filter(self._terrain.testable, self._failing))
+        return list(filter(self._testability.testable, self._failing))
 
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
         chosen = [end for end in self._unchecked() if end not in running][:slots]
@@ -157,7 +162,7 @@ class Weighing:
         fit, mass = self._posterior()
         pieces = self._cells.pieces
         left = sum(pieces[row][1] - pieces[row][0] for row in self._plausible())
-        chances = self._terrain.chances(points, left)
+        chances = self._testability.chances(points, left)
         free, busy = slots - len(chosen), [*running, *chosen]
         return chosen + probes.pick(self._cells, fit, mass, points, chances, free, busy, costs)
 
@@ -171,7 +176,7 @@ class Weighing:
 
     def _divisible(self, cell: Spans) -> bool:
         size = spans.count(cell)
-        allowed = spans.without(self._scope.region, self._terrain.skipped)
+        allowed = spans.without(self._scope.region, self._testability.skipped)
         mass = np.array([(high - low) / size for low, high in cell])
         points = self._space.cuts(cell, mass, np.array([0.5]), allowed)
         return any(spans.both(cell, self._space.ancestors(p)) not in ((), cell) for p in points)
@@ -195,13 +200,13 @@ class Weighing:
         rate = probes.entropy(sides.mean(keepdims=True))[0] - probes.entropy(sides).mean()
         return max(math.ceil((doubt + proof) / max(float(rate), 0.01)), 1)
 
-    def _progress(self) -> Standing:
+    def _progress(self) -> SearchState:
         pieces, mass = self._cells.pieces, self._posterior()[1]
         plausible = self._plausible()
         points = (point for row in plausible for point in range(*pieces[row]))
         listed = list(islice(points, _LISTED))
         ranked = tuple(map(Candidate, listed, self.probabilities(listed)))
-        standing = Standing(
+        standing = SearchState(
             confidence=ranked[0].probability,
             candidates=ranked,
             left=sum(pieces[row][1] - pieces[row][0] for row in plausible),
@@ -213,7 +218,7 @@ class Weighing:
         old, new, noise = self._learned(int(mass.argmax()) if mass[-1] > 0.9 else plausible[0])
         return replace(standing, old=old, new=new, noise=noise)
 
-    def _found(self, standing: Standing, ignoring: Spans = ()) -> Standing | None:
+    def _found(self, standing: SearchState, ignoring: Spans = ()) -> SearchState | None:
         cells, mass = self._cells, self._posterior()[1]
         rows = cells.alike(self._ranking()[0], ignoring)
         confidence = self._stated(float(mass[rows].sum()))
@@ -233,7 +238,7 @@ class Weighing:
         ranked = tuple(Candidate(point, confidence * (1 / size)) for point in hidden)
         return replace(standing, outcome=Outcome.AMBIGUOUS, reason=Reason.SKIPS, candidates=ranked)
 
-    def _not_reproduced(self, standing: Standing) -> Standing | None:
+    def _not_reproduced(self, standing: SearchState) -> SearchState | None:
         wanted, mass = self._settings.confidence, self._posterior()[1]
         ended = replace(standing, outcome=Outcome.NOT_REPRODUCED, candidates=(), left=0)
         if not self._metric and not self._failures:
@@ -280,24 +285,26 @@ class Weighing:
         mass = self._posterior()[1][: len(self._cells.pieces)]
         return sum(self._cells.pieces[int(mass.argmax())]) // 2
 
-    def standing(self) -> Standing:
+    def standing(self) -> SearchState:
         # Skips recorded elsewhere may end the search, so they are part of the key.
-        key = len(self._lines), self._terrain.skipped
+        key = len(self._lines), self._testability.skipped
         if self._standing is None or self._standing[0] != key:
             self._standing = key, self._judge()
         return self._standing[1]
 
-    def _judge(self) -> Standing:
+    def _judge(self) -> SearchState:
         standing = self._progress()
         if self._unchecked():
             return standing
         ended = self._found(standing) or self._not_reproduced(standing)
-        if not ended and self._terrain.skipped:
+        if not ended and self._testability.skipped:
             # A point that was run and then broke for good can never finish what it began to tell.
-            ended = self._found(standing, ignoring=self._terrain.skipped)
+            ended = self._found(standing, ignoring=self._testability.skipped)
         if ended:
             return replace(ended, runs_to_go=0)
-        if not any(map(self._terrain.testable, self._scope.old)) and not self._shortlist(Costs()):
+        if not any(map(self._testability.testable, self._scope.old)) and not self._shortlist(
+            Costs()
+        ):
             return replace(standing, outcome=Outcome.INCONCLUSIVE, reason=Reason.UNTESTABLE)
         return standing
 

@@ -17,23 +17,23 @@ from bireme_bisect.search.model import (
     Observation,
     Outcome,
     Reason,
-    Standing,
+    SearchState,
     Verdict,
 )
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 
 _SPREAD = np.arange(1, 16) / 16
 
 
-class Halving:
+class BinarySearch:
     """Finds the first changed point of `region`, whose last point is taken to be changed."""
 
     def __init__(
-        self, space: Space, terrain: Terrain, region: Spans, ends: Sequence[int], fix: bool
+        self, space: Space, testability: Testability, region: Spans, ends: Sequence[int], fix: bool
     ) -> None:
-        self._space, self._terrain, self._ends, self._fix = space, terrain, ends, fix
+        self._space, self._testability, self._ends, self._fix = space, testability, ends, fix
         self._region = region
         self._tip = region[-1][1] - 1
         self._changed: set[int] = set()
@@ -56,7 +56,7 @@ class Halving:
 
     def _untried(self, point: int) -> bool:
         tried = point in self._changed or point in self._unchanged
-        return not tried and self._terrain.testable(point)
+        return not tried and self._testability.testable(point)
 
     def _left(self) -> Spans:
         left = spans.without(self._region, self._cleared)
@@ -70,7 +70,7 @@ class Halving:
         size = spans.count(piece)
         target = (parts // 2) / parts
         mass = np.array([(high - low) / size for low, high in piece])
-        closed = spans.merged([*self._terrain.skipped, *spans.of(busy)])
+        closed = spans.merged([*self._testability.skipped, *spans.of(busy)])
         # Where skips leave nothing among the candidates, a branch off them may still part them.
         for pool in (piece, self._region):
             allowed = spans.without(pool, closed)
@@ -89,7 +89,7 @@ class Halving:
         half = np.clip(np.array(lean) / 2, 1e-300, 0.5)
         bits = -half * np.log2(half) - (1 - half) * np.log2(1 - half)
         price = [costs.run + (0 if point in costs.built else costs.build) for point in points]
-        worth = bits * self._terrain.chances(points, size) / np.maximum(price, 1e-9)
+        worth = bits * self._testability.chances(points, size) / np.maximum(price, 1e-9)
         # Entropy is too flat at its top for floats to pick the exact middle of a wide range.
         return max(zip(worth.round(12).tolist(), lean, points, strict=True))[2]
 
@@ -130,29 +130,31 @@ class Halving:
         below = spans.both(left, self._space.ancestors(point))
         return point in self._ends or spans.holds(left, point) or below not in ((), left)
 
-    def _objection(self) -> Standing | None:
+    def _objection(self) -> SearchState | None:
         """What the results say against there being a culprit at all."""
         twice = self._changed & self._unchanged
         if twice:
-            return Standing(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (min(twice),) * 2)
+            return SearchState(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (min(twice),) * 2)
         old = tuple(end for end in self._ends if end < 0 and end in self._changed)
         if old or self._tip in self._unchanged:
             if any(map(self._untried, self._ends)):
-                return Standing(no_culprit=1.0)
+                return SearchState(no_culprit=1.0)
             if old and self._tip in self._unchanged:
                 reason = Reason.SWAPPED
             elif old and any(end < 0 for end in self._unchanged):
                 reason = Reason.OLD_END_CHANGED
             else:
                 reason = Reason.ALIKE if bool(old) != self._fix else Reason.NEVER_FAILED
-            return Standing(Outcome.NOT_REPRODUCED, reason, old or (self._tip,), 1.0, no_culprit=1)
+            return SearchState(
+                Outcome.NOT_REPRODUCED, reason, old or (self._tip,), 1.0, no_culprit=1
+            )
         for point in sorted(self._changed):
             if spans.holds(self._cleared, point):
                 later = (p for p in self._unchanged if spans.holds(self._space.ancestors(p), point))
-                return Standing(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (point, min(later)))
+                return SearchState(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (point, min(later)))
         return None
 
-    def standing(self) -> Standing:
+    def standing(self) -> SearchState:
         objection = self._objection()
         if objection:
             return objection
@@ -162,11 +164,11 @@ class Halving:
         ranked = tuple(Candidate(point, 1 / size) for point in points)
         if self.choose(1, (), Costs()):
             to_go = max(math.ceil(math.log2(size)) + sum(map(self._untried, self._ends)), 1)
-            return Standing(confidence=1 / size, candidates=ranked, left=size, runs_to_go=to_go)
+            return SearchState(confidence=1 / size, candidates=ranked, left=size, runs_to_go=to_go)
         old, new = float(self._fix), float(not self._fix)
         before, after = (self._label, None) if self._fix else (None, self._label)
         hidden = points if size > 1 else ()
-        return Standing(
+        return SearchState(
             Outcome.AMBIGUOUS if hidden else Outcome.FOUND,
             Reason.SKIPS if hidden else None,
             confidence=1.0,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.binary import Halving
+from bireme_bisect.search.binary import BinarySearch
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.model import (
     Change,
@@ -13,26 +13,28 @@ from bireme_bisect.search.model import (
     Observation,
     Outcome,
     Reason,
+    SearchState,
     Settings,
-    Standing,
     Verdict,
 )
 from bireme_bisect.search.parts import Part, split
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.survey import Survey, summary, unfinished
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 
 
 class ExactChanges:
     """Halves between two points whose results differ, cuts the range there, and goes on."""
 
-    def __init__(self, space: Space, terrain: Terrain, scope: Scope, settings: Settings) -> None:
-        self._space, self._terrain = space, terrain
-        self._survey = Survey(space, terrain, scope)
-        self._whole = Halving(space, terrain, scope.region, scope.ends, settings.fix)
+    def __init__(
+        self, space: Space, testability: Testability, scope: Scope, settings: Settings
+    ) -> None:
+        self._space, self._testability = space, testability
+        self._survey = Survey(space, testability, scope)
+        self._whole = BinarySearch(space, testability, scope.region, scope.ends, settings.fix)
         self._results: dict[int, tuple[Verdict, str | None]] = {}
         self._twice: int | None = None
-        self._cached: tuple[list[Change], Halving | None, list[int]] | None = None
+        self._cached: tuple[list[Change], BinarySearch | None, list[int]] | None = None
 
     def record(self, observation: Observation) -> None:
         self._whole.record(observation)
@@ -55,7 +57,7 @@ class ExactChanges:
                         return part, earlier, point
         return None
 
-    def _state(self) -> tuple[list[Change], Halving | None, list[int]]:
+    def _state(self) -> tuple[list[Change], BinarySearch | None, list[int]]:
         """The changes found, the search for the next, and the points due besides."""
         changes: list[Change] = []
         while self._cached is None:
@@ -67,7 +69,7 @@ class ExactChanges:
             part, earlier, later = difference
             between = spans.both(self._space.ancestors(later), self._space.descendants(earlier))
             region = spans.both(part.points, between)
-            halving = Halving(self._space, self._terrain, region, (), fix=False)
+            halving = BinarySearch(self._space, self._testability, region, (), fix=False)
             for point in self._results:
                 if spans.holds(region, point):
                     halving.record(
@@ -82,12 +84,14 @@ class ExactChanges:
             changes.append(Change(later, 1.0, before, after, *rates, found[0].candidates))
         return self._cached
 
-    def _objection(self) -> Standing | None:
+    def _objection(self) -> SearchState | None:
         if self._twice is not None:
-            return Standing(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (self._twice,) * 2)
+            return SearchState(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (self._twice,) * 2)
         old = {end: self._results[end] for end in sorted(self._results, reverse=True) if end < 0}
         odd = tuple(end for end, result in old.items() if result != next(iter(old.values())))
-        return Standing(Outcome.NOT_REPRODUCED, Reason.OLD_END_CHANGED, odd, 1.0) if odd else None
+        return (
+            SearchState(Outcome.NOT_REPRODUCED, Reason.OLD_END_CHANGED, odd, 1.0) if odd else None
+        )
 
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
         _, halving, due = self._state()
@@ -99,17 +103,17 @@ class ExactChanges:
     def matters(self, point: int) -> bool:
         return point not in self._results
 
-    def standing(self) -> Standing:
+    def standing(self) -> SearchState:
         changes, halving, due = self._state()
         objection = self._objection()
         if objection:
             return objection
         if halving or due:
-            return unfinished(halving.standing() if halving else Standing(), changes, len(due))
+            return unfinished(halving.standing() if halving else SearchState(), changes, len(due))
         if changes:
             return summary(changes)
         whole = self._whole.standing()
-        return whole if whole.outcome else Standing(Outcome.INCONCLUSIVE, Reason.UNTESTABLE)
+        return whole if whole.outcome else SearchState(Outcome.INCONCLUSIVE, Reason.UNTESTABLE)
 
     def probabilities(self, points: Sequence[int]) -> list[float]:
         changes, halving, _ = self._state()

@@ -77,7 +77,7 @@ class Outcome(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a search ended without a single answer. `Standing.points` names those concerned."""
+    """Why a search ended without a single answer. `SearchState.points` names those concerned."""
 
     SKIPS = "skips"
     """Ambiguous: no testable point tells the candidates apart."""
@@ -127,7 +127,7 @@ class Hint:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SearchState:
     outcome: Outcome | None = None
     """None while the search goes on. Budgets are the caller's."""
     reason: Reason | None = None

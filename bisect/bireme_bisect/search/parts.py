@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.bayesian import Weighing
+from bireme_bisect.search.bayesian import BayesianSearch
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.model import Change, Hint, Mode, Observation, Settings, Verdict
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 
 _NO_FURTHER_CHANGE = 0.7
 """The prior probability that a part holds no change."""
@@ -53,22 +53,27 @@ class Hunt:
     """Looks in one part for the place where one failure comes or goes, or the metric steps."""
 
     def __init__(
-        self, space: Space, terrain: Terrain, settings: Settings, part: Part, label: str | None
+        self,
+        space: Space,
+        testability: Testability,
+        settings: Settings,
+        part: Part,
+        label: str | None,
     ) -> None:
         self.part, self.label = part, label
         self.seen = 0
         """How many of the search's observations it has been shown."""
-        old = part.old_ends or (spans.without(part.points, terrain.skipped)[0][0],)
-        scope = Scope(self.region(part, terrain), old)
+        old = part.old_ends or (spans.without(part.points, testability.skipped)[0][0],)
+        scope = Scope(self.region(part, testability), old)
         settings = replace(settings, every_change=True, fix=False)
         whole = part.points == ((0, space.size),) and bool(part.old_ends)
         prior = None if whole and settings.mode is Mode.METRIC else _NO_FURTHER_CHANGE
-        self.method = Weighing(space, terrain, scope, settings, prior, _LEAK)
+        self.method = BayesianSearch(space, testability, scope, settings, prior, _LEAK)
 
     @staticmethod
-    def region(part: Part, terrain: Terrain) -> Spans:
+    def region(part: Part, testability: Testability) -> Spans:
         """The candidates of a part: those with something to run both before and from them on."""
-        testable = spans.without(part.points, terrain.skipped)
+        testable = spans.without(part.points, testability.skipped)
         if not testable:
             return ()
         first = 0 if part.old_ends else testable[0][0] + 1
@@ -94,7 +99,7 @@ def labels(part: Part, settings: Settings, observations: Iterable[Observation]) 
 
 def hints(
     space: Space,
-    terrain: Terrain,
+    testability: Testability,
     settings: Settings,
     observations: Sequence[Observation],
     found: Sequence[Change],
@@ -109,13 +114,13 @@ def hints(
         return tuple(Hint(label, p) for label, p in {o.label: o.point for o in strays}.items())
     runs = [replace(o, verdict=Verdict.FAIL) if o in strays else o for o in observations]
     hunts = [
-        Hunt(space, terrain, settings, part, label)
+        Hunt(space, testability, settings, part, label)
         for part in (split(space, found) if found else ())
-        if Hunt.region(part, terrain)
+        if Hunt.region(part, testability)
         for label in labels(part, settings, observations)
     ]
     # Another failure is often why its point was skipped, which must not hide that point here.
-    flat = Terrain(())
+    flat = Testability(())
     for label in dict.fromkeys(stray.label for stray in strays):
         hunts.append(Hunt(space, flat, replace(settings, mode=Mode.DEFAULT), whole, label))
     out = []

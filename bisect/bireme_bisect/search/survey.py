@@ -14,12 +14,12 @@ from bireme_bisect.search.model import (
     Change,
     Outcome,
     Reason,
-    Standing,
+    SearchState,
 )
 from bireme_bisect.search.parts import Part
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 
 _SURVEY = np.arange(1, 8) / 8
 """Where to look unprompted, since a failure that comes and goes shows at neither end."""
@@ -28,30 +28,32 @@ _SURVEY = np.arange(1, 8) / 8
 class Survey:
     """The points that are run once whatever the results: the ends, a survey, parts' corners."""
 
-    def __init__(self, space: Space, terrain: Terrain, scope: Scope) -> None:
-        self._space, self._terrain, self._scope = space, terrain, scope
+    def __init__(self, space: Space, testability: Testability, scope: Scope) -> None:
+        self._space, self._testability, self._scope = space, testability, scope
         self._surveys: dict[Spans, list[int]] = {}
 
     def landmarks(self) -> list[int]:
-        region, terrain = self._scope.region, self._terrain
-        if terrain.skipped not in self._surveys:
-            allowed = spans.without(region, terrain.skipped)
+        region, testability = self._scope.region, self._testability
+        if testability.skipped not in self._surveys:
+            allowed = spans.without(region, testability.skipped)
             cuts = (self._space.cuts(region, np.ones(1), at[None], allowed) for at in _SURVEY)
-            self._surveys = {terrain.skipped: [point for cut in cuts for point in cut[-1:]]}
-        return self._surveys[terrain.skipped]
+            self._surveys = {testability.skipped: [point for cut in cuts for point in cut[-1:]]}
+        return self._surveys[testability.skipped]
 
     def due(self, changes: Sequence[Change], parts: Sequence[Part]) -> list[int]:
-        terrain = self._terrain
+        testability = self._testability
         points = [*self._scope.ends, *self.landmarks()]
         points += [parent for change in changes for parent in self._space.parents(change.point)]
         for part in parts:
-            testable = spans.without(part.points, terrain.skipped)
+            testable = spans.without(part.points, testability.skipped)
             if testable:
                 points += [testable[-1][1] - 1] + [testable[0][0]] * (not part.old_ends)
-        return [p for p in dict.fromkeys(points) if terrain.testable(p) and not terrain.told[p]]
+        return [
+            p for p in dict.fromkeys(points) if testability.testable(p) and not testability.told[p]
+        ]
 
 
-def summary(changes: Iterable[Change]) -> Standing:
+def summary(changes: Iterable[Change]) -> SearchState:
     ordered = tuple(sorted(changes, key=lambda change: change.point))
     hidden = tuple(
         Candidate(point, change.confidence / len(change.candidates))
@@ -59,7 +61,7 @@ def summary(changes: Iterable[Change]) -> Standing:
         for point in change.candidates
     )
     ranked = hidden or tuple(Candidate(change.point, change.confidence) for change in ordered)
-    return Standing(
+    return SearchState(
         Outcome.AMBIGUOUS if hidden else Outcome.FOUND,
         Reason.SKIPS if hidden else None,
         confidence=min(change.confidence for change in ordered),
@@ -70,7 +72,7 @@ def summary(changes: Iterable[Change]) -> Standing:
     )
 
 
-def unfinished(standing: Standing, changes: Iterable[Change], due: int) -> Standing:
+def unfinished(standing: SearchState, changes: Iterable[Change], due: int) -> SearchState:
     return replace(
         standing,
         outcome=None,

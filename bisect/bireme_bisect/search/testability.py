@@ -14,7 +14,7 @@ from bireme_bisect.search.model import Observation, Verdict
 from bireme_bisect.search.spaces import Floats
 
 
-class Terrain:
+class Testability:
     def __init__(self, skipped: Iterable[int]) -> None:
         self.skipped = spans.of(skipped)
         self.told: Counter[int] = Counter()

@@ -10,21 +10,21 @@ from dataclasses import replace
 import numpy as np
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.bayesian import Weighing
+from bireme_bisect.search.bayesian import BayesianSearch
 from bireme_bisect.search.cells import Scope
 from bireme_bisect.search.model import (
     Change,
     Costs,
     Mode,
     Observation,
+    SearchState,
     Settings,
-    Standing,
     Verdict,
 )
 from bireme_bisect.search.parts import Hunt, Part, labels, split
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.survey import Survey, summary, unfinished
-from bireme_bisect.search.testability import Terrain
+from bireme_bisect.search.testability import Testability
 
 _PATIENCE = 30
 """Runs at the end that should fail before its failure is given up, if other changes are found."""
@@ -41,10 +41,12 @@ class WeighedChanges:
     again in the part that the others leave it, and no part shows another.
     """
 
-    def __init__(self, space: Space, terrain: Terrain, scope: Scope, settings: Settings) -> None:
-        self._space, self._terrain, self._settings = space, terrain, settings
-        self._survey = Survey(space, terrain, scope)
-        self._whole = Weighing(space, terrain, scope, settings)
+    def __init__(
+        self, space: Space, testability: Testability, scope: Scope, settings: Settings
+    ) -> None:
+        self._space, self._testability, self._settings = space, testability, settings
+        self._survey = Survey(space, testability, scope)
+        self._whole = BayesianSearch(space, testability, scope, settings)
         self._failing = scope.old if settings.fix else (space.new_end,)
         self._observations: list[Observation] = []
         self._found: list[Change] = []
@@ -74,7 +76,9 @@ class WeighedChanges:
 
     def _hunt(self, part: Part, label: str | None) -> Hunt:
         if (part, label) not in self._hunts:
-            self._hunts[part, label] = Hunt(self._space, self._terrain, self._settings, part, label)
+            self._hunts[part, label] = Hunt(
+                self._space, self._testability, self._settings, part, label
+            )
         hunt = self._hunts[part, label]
         hunt.catch_up(self._observations)
         return hunt
@@ -90,7 +94,7 @@ class WeighedChanges:
     def _own_hunt(self, change: Change) -> Hunt | None:
         others = [other for other in self._found if other is not change]
         for part in self._parts(others):
-            if spans.holds(Hunt.region(part, self._terrain), change.point):
+            if spans.holds(Hunt.region(part, self._testability), change.point):
                 return self._hunt(part, change.after or change.before)
         return None
 
@@ -98,7 +102,7 @@ class WeighedChanges:
         return [
             self._hunt(part, label)
             for part in parts
-            if Hunt.region(part, self._terrain)
+            if Hunt.region(part, self._testability)
             for label in labels(part, self._settings, self._observations)
         ]
 
@@ -152,15 +156,15 @@ class WeighedChanges:
         failed = {o.point for o in self._observations if o.verdict is Verdict.FAIL}
         if self._settings.mode is Mode.METRIC or self._open or failed & set(self._failing):
             return due
-        told = self._terrain.told
-        ends = sorted(filter(self._terrain.testable, self._failing), key=told.__getitem__)
+        told = self._testability.told
+        ends = sorted(filter(self._testability.testable, self._failing), key=told.__getitem__)
         lacking = _PATIENCE - sum(told[end] for end in ends)
         if not due and lacking <= 0 and not failed:
             # Neither end shows anything, so whatever there is lies between them.
             return [p for p in self._survey.landmarks() for _ in range(told[p], _PATIENCE // 5)]
         return due or (ends * lacking)[:lacking]
 
-    def _method(self) -> Weighing | None:
+    def _method(self) -> BayesianSearch | None:
         if self._open:
             return self._open.method
         return None if self._found else self._whole
@@ -189,7 +193,7 @@ class WeighedChanges:
             return replace(change, before=_only_on(sides[0], sides[1]))
         return replace(change, after=_only_on(sides[1], sides[0])) if change.before else change
 
-    def standing(self) -> Standing:
+    def standing(self) -> SearchState:
         changes = list(map(self._named, self._found))
         due, method = self._due(), self._method()
         if method is None:

@@ -211,8 +211,8 @@ class _Engine:
 
     def save(
         self, state: SweepState, *, message: str | None = None, hint: str | None = None
-    ) -> journal.Standing:
-        standing = journal.Standing(
+    ) -> journal.SweepStatus:
+        standing = journal.SweepStatus(
             state,
             time.monotonic() - self._zero,
             self._not_run,

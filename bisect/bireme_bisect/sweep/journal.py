@@ -30,7 +30,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SweepStatus:
     state: SweepState = "pending"
     # Spent on it, over all its resumptions.
     seconds: float = 0.0
@@ -64,14 +64,14 @@ def read_runs(entry: Entry) -> list[SweepRun]:
     return [parsed(SweepRun, record, journal.path) for record in journal.read()]
 
 
-def write_standing(entry: Entry, standing: Standing, headline: str = "") -> None:
+def write_standing(entry: Entry, standing: SweepStatus, headline: str = "") -> None:
     write_json(entry.path / "standing.json", stamped(standing))
     entry.write_summary(standing.state, headline)
 
 
-def read_standing(entry: Entry) -> Standing:
+def read_standing(entry: Entry) -> SweepStatus:
     path = entry.path / "standing.json"
-    return parsed(Standing, read_json(path) or {}, path)
+    return parsed(SweepStatus, read_json(path) or {}, path)
 
 
 def read_result(entry: Entry) -> SweepResult:
@@ -86,7 +86,7 @@ def read_result(entry: Entry) -> SweepResult:
     return result_of(entry, standing)
 
 
-def result_of(entry: Entry, standing: Standing) -> SweepResult:
+def result_of(entry: Entry, standing: SweepStatus) -> SweepResult:
     request = read_request(entry)
     cut_short = standing.state in ("stopped", "failed")
     onwards = f"`bireme resume {entry.id}` makes the runs that are missing." if cut_short else None

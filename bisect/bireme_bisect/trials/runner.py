@@ -44,7 +44,7 @@ class Queueing(Watcher):
 
 
 @dataclass(frozen=True)
-class Probe:
+class TrialSpec:
     number: int
     at: str
     reverting: str | None = None
@@ -53,7 +53,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialContext:
     """What every run of one bisect has in common."""
 
     entry: Entry
@@ -72,15 +72,15 @@ class Untestable(Exception):
 class Runner:
     """Only the thread that made it calls it."""
 
-    def __init__(self, bench: Bench, slots: int) -> None:
+    def __init__(self, bench: TrialContext, slots: int) -> None:
         self._finished: queue.SimpleQueue[tuple[_Worker, Trial | BaseException]] = (
             queue.SimpleQueue()
         )
         self._workers = [_Worker(bench, number, self._finished) for number in range(slots)]
-        self._busy: dict[_Worker, Probe] = {}
+        self._busy: dict[_Worker, TrialSpec] = {}
 
     @property
-    def running(self) -> list[Probe]:
+    def running(self) -> list[TrialSpec]:
         """Cancelled ones too, until they are gone."""
         return list(self._busy.values())
 
@@ -88,7 +88,7 @@ class Runner:
     def free(self) -> int:
         return len(self._workers) - len(self._busy)
 
-    def start(self, probes: list[Probe]) -> None:
+    def start(self, probes: list[TrialSpec]) -> None:
         # A build that mentions its checkout's path serves only the slot that made it, so probes
         # that have such a slot take it before the others take any.
         for familiar in (True, False):
@@ -125,7 +125,7 @@ class Runner:
 class _Worker(threading.Thread):
     def __init__(
         self,
-        bench: Bench,
+        bench: TrialContext,
         number: int,
         finished: "queue.SimpleQueue[tuple[_Worker, Trial | BaseException]]",
     ) -> None:
@@ -134,13 +134,13 @@ class _Worker(threading.Thread):
         self._bench = bench
         self._number = number
         self._finished = finished
-        self._probes: queue.SimpleQueue[Probe | None] = queue.SimpleQueue()
+        self._probes: queue.SimpleQueue[TrialSpec | None] = queue.SimpleQueue()
         self._held = ExitStack()
         self._slot: Slot | None = None
         self._lease: Lease | None = None
         self._aimed: tuple[JobSpec, dict[str, str]] | None = None
 
-    def give(self, probe: Probe | None) -> None:
+    def give(self, probe: TrialSpec | None) -> None:
         self._probes.put(probe)
         if probe is not None:
             self.visited.add(probe.at)
@@ -158,7 +158,7 @@ class _Worker(threading.Thread):
                 else:
                     self._finished.put((self, trial))
 
-    def _next(self) -> Probe | None:
+    def _next(self) -> TrialSpec | None:
         try:
             return self._probes.get(timeout=_IDLE)
         except queue.Empty:
@@ -166,7 +166,7 @@ class _Worker(threading.Thread):
                 self._slot.release()
             return self._probes.get()
 
-    def _carry_out(self, probe: Probe) -> Trial:
+    def _carry_out(self, probe: TrialSpec) -> Trial:
         bench, options = self._bench, self._bench.request.options
         trial = Trial(
             probe.number,
@@ -192,7 +192,9 @@ class _Worker(threading.Thread):
             trial = read_run(trial, result, options.match, options.metric_name)
         return dataclasses.replace(trial, ended=time.time())
 
-    def _prepare(self, probe: Probe) -> tuple[JobSpec, Checkout | None, Mapping[str, str] | None]:
+    def _prepare(
+        self, probe: TrialSpec
+    ) -> tuple[JobSpec, Checkout | None, Mapping[str, str] | None]:
         scope, pool, redirect = self._bench.scope, self._bench.pool, self._bench.redirect
         if isinstance(scope, ValueScope):
             try:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bireme_jobs.plain import from_plain
-from bireme_launcher.builds.external import Elsewhere
-from bireme_launcher.builds.in_place import Place
+from bireme_launcher.builds.external import ExternalInstall
+from bireme_launcher.builds.in_place import InPlaceBuild
 from bireme_launcher.builds.mentions import mentioned, relocate
 from bireme_launcher.builds.trees import Tree
-from bireme_launcher.protocol.launch import BuildOrder, Folder, RunOrder, digest
+from bireme_launcher.protocol.launch import BuildSpec, Folder, RunSpec, digest
 from bireme_launcher.store.files import read_note, remove, write_json
 from bireme_launcher.store.private import private_folder
 from bireme_launcher.workspace import mirror
@@ -36,21 +36,21 @@ class Build:
     elsewhere: bool = False
 
 
-class Workshop:
+class Builder:
     """`pause` is called while waiting for another run's lock, and raises to give up."""
 
     def __init__(
         self,
         cache: Cache,
         blobs: mirror.Blobs,
-        order: RunOrder,
+        order: RunSpec,
         environ: Mapping[str, str],
         pause: Callable[[], None],
     ) -> None:
         self._cache, self._order, self._pause = cache, order, pause
         self._holds: list[Hold] = []
         self._trees: list[Tree] = []
-        self._place: Place | None = None
+        self._place: InPlaceBuild | None = None
         self._turns: list[Hold] = []
         self._blobs, self._environ = blobs, environ
         self._build: Hold | None = None
@@ -76,7 +76,7 @@ class Workshop:
         if folder.files is None:
             if self._order.build:
                 notes = self._notes(folder.path)
-                self._place = Place(root, notes, skip={str(self._cache.root.parent)})
+                self._place = InPlaceBuild(root, notes, skip={str(self._cache.root.parent)})
             return root
         if folder.shipped:
             hold = self._cache.hold_any("trees", digest(folder.project))
@@ -106,7 +106,7 @@ class Workshop:
         else:
             notes = self._notes("elsewhere" + self._order.folders[0].project)
             ours = [self._cache.root, *self.roots]
-            self._elsewhere = Elsewhere(notes, order.setup, self._environ, ours)
+            self._external = ExternalInstall(notes, order.setup, self._environ, ours)
             self._build, record = self._claim(order)
             self._holds.append(self._build)
             self.variables["BIREME_PREFIX"] = str(self._build.path / "prefix")
@@ -129,12 +129,12 @@ class Workshop:
 
     def _contested(self) -> list[str]:
         """What setup may write to that is not this run's alone."""
-        names = ["elsewhere" + self._order.folders[0].project] if self._elsewhere.suspected else []
+        names = ["elsewhere" + self._order.folders[0].project] if self._external.suspected else []
         if (place := self._place) and (place.holds_builds or not place.known):
             names.append(str(place.root))
         return names
 
-    def _claim(self, order: BuildOrder) -> tuple[Hold, Build | None]:
+    def _claim(self, order: BuildSpec) -> tuple[Hold, Build | None]:
         """Runs that need different builds there take turns."""
         names = [digest(name) for name in self._contested()] if self._order.takes_turns else []
         self._turns = [self._wait_for("places", name, shared=True) for name in names]
@@ -146,7 +146,7 @@ class Workshop:
         self._turns = [self._wait_for("places", name) for name in names]
         return self._find(order)
 
-    def _find(self, order: BuildOrder) -> tuple[Hold, Build | None]:
+    def _find(self, order: BuildSpec) -> tuple[Hold, Build | None]:
         """A build that serves this run, or else the sole hold on a folder to make it in."""
         number = 0
         while True:
@@ -183,13 +183,13 @@ class Workshop:
         needs_cache = record.needs_cache or self._order.build.runs_use_cache
         if needs_cache and read_note(self._scratch / "latest.json") != name:
             return False
-        if record.elsewhere and not self._elsewhere.is_latest(name):
+        if record.elsewhere and not self._external.is_latest(name):
             return False
         return self._place is None or self._place.still_holds(
             name, record.written, self._order.build.inputs
         )
 
-    def _make(self, order: BuildOrder, path: Path, run_setup: Callable[[], None]) -> None:
+    def _make(self, order: BuildSpec, path: Path, run_setup: Callable[[], None]) -> None:
         _empty(path)
         (path / "prefix").mkdir()
         remove(self._scratch / "latest.json")
@@ -198,9 +198,9 @@ class Workshop:
         if self._place:
             self._place.before_build()
         self.workdir.mkdir(parents=True, exist_ok=True)
-        self._elsewhere.before_build()
+        self._external.before_build()
         run_setup()
-        elsewhere = self._elsewhere.after_build(path.name, path / "prefix")
+        elsewhere = self._external.after_build(path.name, path / "prefix")
         # Commits that share a build must all find the same, so with `inputs` only the prefix stays.
         keeps = self._order.commit is None or order.setup.inputs is None
         products = tuple(

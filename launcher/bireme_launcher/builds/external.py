@@ -45,7 +45,7 @@ def named_paths(setup: Setup, environ: Mapping[str, str]) -> list[str]:
     ]
 
 
-class Elsewhere:
+class ExternalInstall:
     def __init__(
         self, notes: Path, setup: Setup, environ: Mapping[str, str], ours: Sequence[Path]
     ) -> None:

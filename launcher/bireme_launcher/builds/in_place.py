@@ -14,7 +14,7 @@ from bireme_launcher.store.files import read_note, write_json
 _LOGS = (".log", "nohup.out")
 
 
-class Place:
+class InPlaceBuild:
     def __init__(self, root: Path, notes: Path, skip: Collection[str]) -> None:
         self.root = root
         self._notes = notes

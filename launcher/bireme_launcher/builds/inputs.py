@@ -12,7 +12,7 @@ from bireme_jobs.plain import to_plain
 from bireme_jobs.spec import JobSpec, Setup
 from bireme_launcher.builds.external import named_paths, named_variables
 from bireme_launcher.protocol.checkout import Checkout
-from bireme_launcher.protocol.launch import BuildOrder, digest
+from bireme_launcher.protocol.launch import BuildSpec, digest
 from bireme_launcher.workspace import folders
 
 _TOOLCHAIN = re.compile(
@@ -28,13 +28,13 @@ def subfolder(job: JobSpec, checkout: Checkout) -> str | None:
 
 def build_key(job: JobSpec, checkout: Checkout | None) -> str | None:
     """Runs with the same key share a build. None for a job with no setup."""
-    order, _ = build_order(job, checkout)
+    order, _ = build_spec(job, checkout)
     return order.key if order else None
 
 
-def build_order(
+def build_spec(
     job: JobSpec, checkout: Checkout | None, environ: Mapping[str, str] | None = None
-) -> tuple[BuildOrder | None, list[str]]:
+) -> tuple[BuildSpec | None, list[str]]:
     """With it, the globs that match nothing. `environ` is what setup inherits, if known."""
     if (setup := job.setup) is None:
         return None, []
@@ -53,7 +53,7 @@ def build_order(
     texts = [str(part) for role in job.roles.values() for part in (role.command, role.env)]
     uses_cache = any("BIREME_CACHE" in text for text in [*texts, str(job.env)])
     around = _surroundings(job, setup, checkout, environ) if environ is not None else None
-    return BuildOrder(setup, digest(project, what, around), inputs, uses_cache), unmatched
+    return BuildSpec(setup, digest(project, what, around), inputs, uses_cache), unmatched
 
 
 def _surroundings(

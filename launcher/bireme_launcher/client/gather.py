@@ -15,7 +15,7 @@ from bireme_launcher.builds import inputs
 from bireme_launcher.node import startup
 from bireme_launcher.node.environment import SHORTEST_SECRET
 from bireme_launcher.protocol.checkout import Checkout
-from bireme_launcher.protocol.launch import Caller, Folder, Habits, RunOrder
+from bireme_launcher.protocol.launch import Caller, Folder, ProcessAttributes, RunSpec
 from bireme_launcher.store.entry import home
 from bireme_launcher.workspace import folders
 
@@ -28,7 +28,7 @@ _TELLING_SECRET = 8
 @dataclass(frozen=True)
 class Launch:
     job: JobSpec
-    order: RunOrder
+    order: RunSpec
     warnings: tuple[str, ...] = ()
     visible_gpus: str | None = None
     # By project, where a detached controller keeps the files that it is to ship.
@@ -54,21 +54,21 @@ def gather(
             raise InputError(f"the job's working folder, {job.workdir}, does not exist.")
         folder = Folder(job.workdir, f"{os.uname().nodename}:{job.workdir}")
         needed.append(folder if local else _shipped(folder, folders.listed(Path(job.workdir))))
-    build, unmatched = inputs.build_order(job, checkout, environ if local else None)
+    build, unmatched = inputs.build_spec(job, checkout, environ if local else None)
     warnings = [f'setup.inputs: "{pattern}" matches no file.' for pattern in unmatched]
     warnings += [
         f"The secret {name} is too short to be masked in logs."
         for name, value in secrets.items()
         if 0 < len(value.strip()) < SHORTEST_SECRET
     ]
-    order = RunOrder(
+    order = RunSpec(
         folders=tuple(needed),
         workdir=within or ".",
         support=_support(),
         commit=checkout.commit if checkout else None,
         build=build,
         secrets=secrets,
-        caller=Caller(dict(environ), Habits.of(os.getpid()), str(home() / "cache"))
+        caller=Caller(dict(environ), ProcessAttributes.of(os.getpid()), str(home() / "cache"))
         if local
         else None,
         takes_turns=one_of_many or checkout is not None,

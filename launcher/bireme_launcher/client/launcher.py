@@ -13,9 +13,9 @@ from bireme_launcher.builds import inputs
 from bireme_launcher.client.gather import gather
 from bireme_launcher.cluster.local import lifecycle
 from bireme_launcher.cluster.remote import connection
-from bireme_launcher.cluster.rpc import Gateway
-from bireme_launcher.controller.allocation import Booking
-from bireme_launcher.controller.controller import Control
+from bireme_launcher.cluster.rpc import RpcClient
+from bireme_launcher.controller.allocation import Allocation
+from bireme_launcher.controller.controller import Controller
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
@@ -38,7 +38,7 @@ class Launcher:
         if wait_for_nodes and self.local:
             raise InputError("the local cluster gains no nodes.", "Give --address too.")
         self.wait_for_nodes = wait_for_nodes
-        self._gateway: Gateway | None = None
+        self._gateway: RpcClient | None = None
         self._lock = threading.Lock()
 
     def __enter__(self) -> "Launcher":
@@ -50,7 +50,7 @@ class Launcher:
             self._gateway.close()
 
     @property
-    def gateway(self) -> Gateway:
+    def gateway(self) -> RpcClient:
         with self._lock:
             if self._gateway is None or self._gateway.closed:
                 address = self.address
@@ -77,7 +77,7 @@ class Slot:
 
     def __init__(self, launcher: Launcher, *, exclusive: bool) -> None:
         self._launcher = launcher
-        self._booking = Booking(
+        self._allocation = Allocation(
             lambda: launcher.gateway, exclusive=exclusive, wait_for_nodes=launcher.wait_for_nodes
         )
 
@@ -102,10 +102,10 @@ class Slot:
                 one_of_many=entry.is_child,
             )
             launch = read()
-            bundles = self._booking.lay_out(launch)
+            bundles = self._allocation.lay_out(launch)
             stop, watcher = stop or StopRequest(), watcher or Watcher()
-            control = Control(self._booking, launch, entry, stop, watcher, home() / "cache")
+            control = Controller(self._allocation, launch, entry, stop, watcher, home() / "cache")
             return control.run(bundles, read)
 
     def release(self) -> None:
-        self._booking.release()
+        self._allocation.release()

@@ -221,7 +221,7 @@ class RayCluster:
                         return answer(reference)
         except (RayError, ConnectionError) as error:
             held.lost[node] = _why(self._settled(held.agents[node], error))
-            if held.lost[node] == _ACTOR_DIED:  # and its warden has killed the replicas
+            if held.lost[node] == _ACTOR_DIED:  # and its reaper has killed the replicas
                 held.expires.pop(node, None)
         lost = NodeLost(held.lost.get(node, "the reservation was given up"))
         lost.linger = min(GIVE_UP, max(0.0, held.expires.get(node, 0) - time.monotonic()))

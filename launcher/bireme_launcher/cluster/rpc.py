@@ -44,7 +44,7 @@ class Channel:
         self._connection.close()
 
 
-class Gateway:
+class RpcClient:
     """The command's end: a `Cluster`, which any number of threads may call at once."""
 
     def __init__(self, connection: socket.socket, epitaph: Callable[[], str]) -> None:

@@ -12,7 +12,7 @@ from bireme_launcher.protocol.cluster import Cluster, Request
 T = TypeVar("T")
 
 
-class Booking:
+class Allocation:
     def __init__(
         self,
         connect: Callable[[], Cluster],

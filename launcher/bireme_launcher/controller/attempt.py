@@ -5,9 +5,9 @@ import time
 
 from bireme_jobs.failures.model import Diagnosis, Ending
 from bireme_jobs.plan import Plan, ReplicaPlan
-from bireme_launcher.controller.context import TICK, Scene
+from bireme_launcher.controller.context import TICK, RunContext
 from bireme_launcher.controller.follow import Follower
-from bireme_launcher.controller.node_group import Crew
+from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.controller.supervisor import Action, Supervisor, Verdict
 from bireme_launcher.store import events, layout
 
@@ -19,10 +19,12 @@ _SLOW_TO_STOP = 0.5
 
 
 class Attempt:
-    def __init__(self, scene: Scene, crew: Crew, plan: Plan, number: int, deadline: float) -> None:
-        self._scene, self._crew, self._plan, self._number = scene, crew, plan, number
+    def __init__(
+        self, context: RunContext, crew: NodeGroup, plan: Plan, number: int, deadline: float
+    ) -> None:
+        self._context, self._crew, self._plan, self._number = context, crew, plan, number
         self._replicas = {replica.name: replica for replica in plan.replicas}
-        self._supervisor = Supervisor(scene.job, time.monotonic(), deadline)
+        self._supervisor = Supervisor(context.job, time.monotonic(), deadline)
         self._followers: dict[str, Follower] = {}
         self._stopped_at: dict[str, int] = {}
         self._dumps: dict[str, int] = {}
@@ -30,8 +32,8 @@ class Attempt:
         self.endings: dict[str, Ending] = {}
 
     def run(self) -> Verdict:
-        scene, supervisor = self._scene, self._supervisor
-        scene.recorder.record(events.Attempted(self._number))
+        context, supervisor = self._context, self._supervisor
+        context.recorder.record(events.Attempted(self._number))
         looked = time.monotonic()
         while True:
             now = time.monotonic()
@@ -43,17 +45,17 @@ class Attempt:
                     self._look(follower, last=False)
                 behind = any(follower.behind for follower in self._followers.values())
                 looked = now - TICK * behind
-            if scene.stopped():
-                supervisor.stop(now, at_once=scene.stop.now)
+            if context.stopped():
+                supervisor.stop(now, at_once=context.stop.now)
             self._act(supervisor.decide(now), now)
             if supervisor.finished:
                 break
             if now > self._announce_at:
                 self._announce_at = math.inf
                 self._announce()
-            for event in scene.news(self._crew, max(0.0, looked + TICK - time.monotonic())):
+            for event in context.news(self._crew, max(0.0, looked + TICK - time.monotonic())):
                 self._hear(event)
-        for event in scene.sweep(self._crew):
+        for event in context.sweep(self._crew):
             self._hear(event)
         for follower in self._followers.values():  # of replicas that were lost with their node
             self._look(follower, last=True)
@@ -64,7 +66,7 @@ class Attempt:
         """Hear what happened while we were suspended, before any deadline is judged."""
         until = time.monotonic() + _CATCH_UP
         while time.monotonic() < until:
-            for event in self._scene.news(self._crew):
+            for event in self._context.news(self._crew):
                 self._hear(event)
 
     def _act(self, actions: list[Action], now: float) -> None:
@@ -79,7 +81,7 @@ class Attempt:
                 self._announce_at = now + _SLOW_TO_STOP
 
     def _start(self, replicas: list[ReplicaPlan]) -> None:
-        job, folder = self._scene.job, self._scene.folder
+        job, folder = self._context.job, self._context.folder
         for replica in replicas:
             name = replica.name
             log, report = layout.log(name, self._number), layout.report(name, self._number)
@@ -96,7 +98,7 @@ class Attempt:
         before = follower.size
         found = list(follower.look(last=last))
         if follower.size > before or last:
-            watcher = self._scene.recorder.watcher
+            watcher = self._context.recorder.watcher
             watcher.output(follower.name, follower.log.path, follower.size, last=last)
         if follower.size > before or follower.reported:
             self._supervisor.output(follower.name, time.monotonic())
@@ -120,14 +122,14 @@ class Attempt:
                 silent = event.kind != "disk_full" or event.node is not None
                 there = {name for name, r in self._replicas.items() if r.node == event.node}
                 self._supervisor.lost(there if silent else set(), now)
-        self._scene.recorder.record(event)
+        self._context.recorder.record(event)
 
     def _exited(self, event: events.Exited, now: float) -> None:
         replica = self._replicas[event.name]
         ending = self.endings[event.name] = Ending(
             replica.role,
             replica.index,
-            str(self._scene.folder / layout.log(event.name, self._number)),
+            str(self._context.folder / layout.log(event.name, self._number)),
             event.exit_code,
             event.signal,
             event.time,
@@ -143,13 +145,15 @@ class Attempt:
 
     def _announce(self) -> None:
         verdict = self._supervisor.verdict
-        if verdict and verdict.reason == "failed" and not self._scene.fault:
+        if verdict and verdict.reason == "failed" and not self._context.fault:
             from bireme_launcher.controller import explain
 
-            found = explain.completed(self.diagnose(verdict), self._scene.job, self._scene.folder)
-            self._scene.recorder.record(events.Diagnosed(found))
+            found = explain.completed(
+                self.diagnose(verdict), self._context.job, self._context.folder
+            )
+            self._context.recorder.record(events.Diagnosed(found))
 
     def diagnose(self, verdict: Verdict) -> Diagnosis:
         from bireme_launcher.controller import explain
 
-        return explain.of_attempt(self._scene.job, verdict, self.endings, self._dumps)
+        return explain.of_attempt(self._context.job, verdict, self.endings, self._dumps)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 
 from bireme_launcher.client.gather import Launch
-from bireme_launcher.controller.node_group import Crew, Inbox
+from bireme_launcher.controller.node_group import Inbox, NodeGroup
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.store import events
 from bireme_launcher.store.recorder import Recorder
@@ -14,7 +14,7 @@ from bireme_launcher.store.recorder import Recorder
 TICK = 0.05
 
 
-class Scene:
+class RunContext:
     def __init__(self, launch: Launch, recorder: Recorder, stop: StopRequest) -> None:
         self.launch, self.job, self.recorder, self.stop = launch, launch.job, recorder, stop
         self.folder = recorder.entry.path
@@ -26,7 +26,7 @@ class Scene:
             self.stop.request()
         return self.stop.requested
 
-    def news(self, crew: Crew, wait: float = TICK) -> Iterator[events.Event]:
+    def news(self, crew: NodeGroup, wait: float = TICK) -> Iterator[events.Event]:
         """Wait for one event, then give all that have come. The first fault is kept."""
         if self.recorder.trouble and self.fault is None:
             self.inbox.put(events.Fault("disk_full", self.recorder.trouble.message))
@@ -46,7 +46,7 @@ class Scene:
         except queue.Empty:
             return
 
-    def sweep(self, crew: Crew) -> Iterator[events.Event]:
+    def sweep(self, crew: NodeGroup) -> Iterator[events.Event]:
         """Kill what is left on every node, and give the events up to the last."""
         waiting = set(crew.live)
         crew.tell("sweep")

@@ -12,8 +12,8 @@ from bireme_jobs.errors import ClusterError
 from bireme_jobs.plan import Grant
 from bireme_jobs.scheduling import planning
 from bireme_launcher.client.gather import Launch
-from bireme_launcher.controller.allocation import Booking
-from bireme_launcher.node.outbox import News
+from bireme_launcher.controller.allocation import Allocation
+from bireme_launcher.node.outbox import NodeUpdate
 from bireme_launcher.protocol.cluster import NodeLost
 from bireme_launcher.result import Host
 from bireme_launcher.store import events, layout
@@ -22,11 +22,16 @@ from bireme_launcher.workspace import shipping
 Inbox = queue.SimpleQueue[events.Event | None]
 
 
-class Crew:
-    def __init__(self, booking: Booking, launch: Launch, folder: Path, inbox: Inbox) -> None:
-        self._booking, self._launch, self._folder, self._inbox = booking, launch, folder, inbox
+class NodeGroup:
+    def __init__(self, allocation: Allocation, launch: Launch, folder: Path, inbox: Inbox) -> None:
+        self._allocation, self._launch, self._folder, self._inbox = (
+            allocation,
+            launch,
+            folder,
+            inbox,
+        )
         self.local = launch.order.caller is not None
-        self.bundles = booking.bundles
+        self.bundles = allocation.bundles
         self.grants: list[Grant] = []
         self.hosts: tuple[Host, ...] = ()
         self.lost: set[int] = set()
@@ -41,7 +46,7 @@ class Crew:
         return [node for node in range(len(self.bundles)) if node not in self.lost]
 
     def call(self, node: int) -> shipping.Call:
-        return functools.partial(self._booking.call, node)
+        return functools.partial(self._allocation.call, node)
 
     def muster(self) -> None:
         """Raises what any node raises."""
@@ -56,7 +61,7 @@ class Crew:
             self._couriers.append(_thread(self._carry, node))
             return grant, host
 
-        answers = self._booking.each(begin)
+        answers = self._allocation.each(begin)
         self.grants = [grant for grant, _ in answers]
         self.hosts = tuple(host for _, host in answers)
         if planning.needs_same_ports(job):
@@ -91,7 +96,7 @@ class Crew:
     def _listen(self, node: int) -> None:
         try:
             while True:
-                news: News = self.call(node)("news", 5.0)
+                news: NodeUpdate = self.call(node)("news", 5.0)
                 try:
                     shipping.append(self._folder, news.pieces)
                 except ClusterError as error:
@@ -130,7 +135,7 @@ class Crew:
             orders.put(None)
         # With a node lost, releasing the reservation is what ends the waits.
         if self.lost or len(self._orders) < len(self.bundles):
-            self._booking.release()
+            self._allocation.release()
         for thread in (*self._couriers, *self._listeners.values()):
             thread.join(timeout=60)
 

@@ -11,12 +11,12 @@ from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.plan import Grant, ReplicaPlan
 from bireme_launcher.builds.trees import Stamp, stamp
 from bireme_launcher.node import environment, gpu_usage
-from bireme_launcher.node.node_run import Shift
-from bireme_launcher.node.outbox import News
+from bireme_launcher.node.node_run import NodeRun
+from bireme_launcher.node.outbox import NodeUpdate
 from bireme_launcher.node.ports import Ports
 from bireme_launcher.node.processes import Processes
 from bireme_launcher.protocol.cluster import LEASE
-from bireme_launcher.protocol.launch import Habits, RunOrder
+from bireme_launcher.protocol.launch import ProcessAttributes, RunSpec
 from bireme_launcher.result import Host
 from bireme_launcher.store.files import DiskError
 from bireme_launcher.workspace import transfer
@@ -62,8 +62,8 @@ class Agent(Receiver):
         self._processes: Processes | None = None
         self._given: dict[Path, Stamp | None] = {}
         self._ports: Ports | None = None
-        self._shift: Shift | None = None
-        self._latest: Shift | None = None
+        self._shift: NodeRun | None = None
+        self._latest: NodeRun | None = None
 
     def use_gpus(self, gpus: tuple[str, ...]) -> None:
         self._gpus = gpus
@@ -73,19 +73,23 @@ class Agent(Receiver):
             processes.send("lease", seconds=lease)
 
     def begin(
-        self, node: int, order: RunOrder, folder: str | None, ports: int
+        self, node: int, order: RunSpec, folder: str | None, ports: int
     ) -> tuple[Grant, Host]:
-        habits = order.caller.habits if order.caller else Habits.of(environment.raylet_pid())
+        attributes = (
+            order.caller.attributes
+            if order.caller
+            else ProcessAttributes.of(environment.raylet_pid())
+        )
         cache = Cache(Path(order.caller.cache) if order.caller else node_home())
         if self._processes is None:
-            self._processes = Processes(habits, self._hear)
+            self._processes = Processes(attributes, self._hear)
             if order.caller is None:  # the next beat may never come
                 self.beat(LEASE)
         self._ports = Ports(self._host, ports)
         blobs = Blobs(cache) if order.caller else self.blobs
-        self._shift = self._latest = Shift(node, cache, blobs, order, folder)
+        self._shift = self._latest = NodeRun(node, cache, blobs, order, folder)
         self._shift.begin(self._processes)
-        cores = len(habits.cores)
+        cores = len(attributes.cores)
         grant = Grant(self._host, _interface(self._host), self._gpus, self._ports.numbers, cores)
         return grant, Host(
             host=self._host,
@@ -106,7 +110,7 @@ class Agent(Receiver):
         return self._ports.numbers
 
     @property
-    def shift(self) -> Shift:
+    def shift(self) -> NodeRun:
         if self._shift is None:
             raise ClusterError("the run has ended on this node.")
         return self._shift
@@ -133,13 +137,13 @@ class Agent(Receiver):
     def sweep(self) -> None:
         self.shift.sweep()
 
-    def news(self, wait: float) -> News:
+    def news(self, wait: float) -> NodeUpdate:
         assert self._latest
         return self._latest.outbox.take(wait)
 
     def pack_build(self, folder: str) -> None:
         (self.shift.folder / folder).mkdir(exist_ok=True)
-        self.shift.workshop.pack(self.shift.folder / folder / "build.tar")
+        self.shift.builder.pack(self.shift.folder / folder / "build.tar")
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Without the files that we were given and did not change: home may have newer ones."""

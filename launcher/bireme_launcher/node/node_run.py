@@ -12,14 +12,14 @@ from typing import Any
 from bireme_jobs.plan import ReplicaPlan
 from bireme_jobs.scheduling.planning import thread_counts
 from bireme_jobs.spec import Command
-from bireme_launcher.builds.builder import Workshop
+from bireme_launcher.builds.builder import Builder
 from bireme_launcher.node import environment, reaper
 from bireme_launcher.node.gpu_usage import GpuMonitor
 from bireme_launcher.node.outbox import Outbox
 from bireme_launcher.node.ports import accepts
 from bireme_launcher.node.processes import Processes
 from bireme_launcher.node.startup.sitecustomize import DUMP_SIGNAL
-from bireme_launcher.protocol.launch import RunOrder
+from bireme_launcher.protocol.launch import RunSpec
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.files import remove
 from bireme_launcher.workspace.cache import Cache
@@ -30,9 +30,9 @@ class _GaveUp(Exception):
     pass
 
 
-class Shift:
+class NodeRun:
     def __init__(
-        self, node: int, cache: Cache, blobs: Blobs, order: RunOrder, folder: str | None
+        self, node: int, cache: Cache, blobs: Blobs, order: RunSpec, folder: str | None
     ) -> None:
         """`folder` is the run's own, where the node shares the controller's disk."""
         self._node, self._cache, self._order = node, cache, order
@@ -41,7 +41,7 @@ class Shift:
         (self.folder / layout.OUTPUT).mkdir(parents=True, exist_ok=True)
         self.outbox = Outbox(self._spool.path if self._spool else None)
         self._inherited = order.caller.environ if order.caller else environment.node_environ()
-        self.workshop = Workshop(cache, blobs, order, self._inherited, self._pause)
+        self.builder = Builder(cache, blobs, order, self._inherited, self._pause)
         self._support = environment.install_support(cache.root, order.support)
         self._stopped = threading.Event()
         self._over = threading.Event()
@@ -71,8 +71,8 @@ class Shift:
     def _prepare(self, gpus: tuple[str, ...] | None, archive: Path | None) -> None:
         ready = False
         try:
-            self.workshop.open()
-            self.workshop.build(lambda: self._run_setup(gpus), archive)
+            self.builder.open()
+            self.builder.build(lambda: self._run_setup(gpus), archive)
             ready = True
         except _GaveUp:
             pass
@@ -115,8 +115,8 @@ class Shift:
         own: Mapping[str, str],
         *files: str,
     ) -> None:
-        cwd, secrets = self.workshop.workdir, self._order.secrets
-        own = {"PWD": str(cwd), **secrets, **self.workshop.variables, **own}
+        cwd, secrets = self.builder.workdir, self._order.secrets
+        own = {"PWD": str(cwd), **secrets, **self.builder.variables, **own}
         env = environment.compose(self._inherited, defaults, own, self._support)
         log = self.folder / files[0]
         self._files[name], self._peaks[name] = files, 0
@@ -159,7 +159,7 @@ class Shift:
         self._processes.send("dump", signal=DUMP_SIGNAL)
 
     def hear(self, told: dict[str, Any]) -> None:
-        """Turn the warden's word into an event."""
+        """Turn the reaper's word into an event."""
         name, kind = told.get("name", ""), told["event"]
         event: events.Event
         if kind == "started":
@@ -193,7 +193,7 @@ class Shift:
         self._processes.sweep()
         for thread in self._threads:
             thread.join()
-        self.workshop.close()
+        self.builder.close()
         self.outbox.put(events.Closed(self._node))
         if self._spool:
             with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ from bireme_launcher.store.events import Event
 
 
 @dataclass(frozen=True)
-class News:
+class NodeUpdate:
     # A file's path in the run's folder, and what was appended to it.
     pieces: tuple[tuple[str, bytes], ...]
     events: tuple[Event, ...]
@@ -41,7 +41,7 @@ class Outbox:
             self._events.append((event, {path: self._size(path) for path in paths}))
             self._changed.notify_all()
 
-    def take(self, wait: float) -> News:
+    def take(self, wait: float) -> NodeUpdate:
         deadline = time.monotonic() + wait
         with self._changed:
             while True:
@@ -54,7 +54,7 @@ class Outbox:
                     events.append(self._events.popleft()[0])
                 left = deadline - time.monotonic()
                 if pieces or events or left <= 0:
-                    return News(tuple(pieces), tuple(events))
+                    return NodeUpdate(tuple(pieces), tuple(events))
                 self._changed.wait(min(left, 0.05) if self._spool else left)
 
     def _size(self, path: str) -> int:

@@ -1,4 +1,4 @@
-"""The actor's side of the warden."""
+"""The actor's side of the reaper."""
 
 import contextlib
 import json
@@ -13,20 +13,22 @@ from typing import Any
 
 from bireme_jobs.plain import to_plain
 from bireme_launcher.node import reaper
-from bireme_launcher.protocol.launch import Habits
+from bireme_launcher.protocol.launch import ProcessAttributes
 
 
 class Processes:
-    """Starts a warden and passes on its events. The last is "gone"."""
+    """Starts a reaper and passes on its events. The last is "gone"."""
 
-    def __init__(self, habits: Habits, on_event: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(
+        self, attributes: ProcessAttributes, on_event: Callable[[dict[str, Any]], None]
+    ) -> None:
         self._on_event = on_event
         self._lock = threading.Lock()
         self._swept = threading.Semaphore(0)
         self._closed = False
         self.pids: dict[str, int] = {}
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__, json.dumps(to_plain(habits))],
+            [sys.executable, "-I", "-S", reaper.__file__, json.dumps(to_plain(attributes))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd="/",
@@ -80,7 +82,7 @@ class Processes:
                     self.pids.pop(event["name"], None)
                 self._on_event(event)
         self._process.wait()
-        # Both of the warden's processes may have been killed, and then nobody else would end these.
+        # Both of the reaper's processes may have been killed, and then nobody else would end these.
         if not self._closed:
             for family in reaper.families(list(self.pids.values())).values():
                 for pid in family:

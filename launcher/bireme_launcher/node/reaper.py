@@ -180,7 +180,7 @@ def families(leaders: list[int]) -> dict[int, dict[int, int]]:
     return found
 
 
-class Warden:
+class Reaper:
     def __init__(self) -> None:
         self.running: dict[str, Child] = {}
         self.pipes: dict[int, Child] = {}
@@ -330,20 +330,20 @@ class Warden:
                     getattr(self, order["op"])(order)
 
 
-def behave_like_a_shell(habits: dict[str, Any]) -> None:
+def behave_like_a_shell(attributes: dict[str, Any]) -> None:
     """Undo what a Ray worker hands down, since our children inherit it from us."""
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
-    os.umask(habits["umask"])
+    os.umask(attributes["umask"])
     with contextlib.suppress(OSError):  # lowering it takes a privilege
-        os.setpriority(os.PRIO_PROCESS, 0, habits["nice"])
+        os.setpriority(os.PRIO_PROCESS, 0, attributes["nice"])
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write(habits["oom_score_adj"])
+        file.write(attributes["oom_score_adj"])
     with contextlib.suppress(OSError):
-        os.sched_setaffinity(0, habits["cores"])
-    for limit, soft in habits["limits"]:
+        os.sched_setaffinity(0, attributes["cores"])
+    for limit, soft in attributes["limits"]:
         with contextlib.suppress(OSError, ValueError):
             resource.setrlimit(limit, (soft, resource.getrlimit(limit)[1]))
 
@@ -356,19 +356,19 @@ def main() -> None:
     behave_like_a_shell(json.loads(sys.argv[1]))
     adopt_orphans = ctypes.CDLL(None).prctl
     adopt_orphans(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    warden = Warden()
+    reaper = Reaper()
     try:
         # The parent only stands by, to inherit the tree and end it if the child is killed.
         if child := os.fork():
             os.waitpid(child, 0)
         else:
             adopt_orphans(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            warden.serve()
+            reaper.serve()
     finally:
         # Quietly: these deaths are not the job's own, and must not be reported as if they were.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        warden.sweep()
+        reaper.sweep()
 
 
 if __name__ == "__main__":

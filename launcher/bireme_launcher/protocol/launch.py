@@ -32,7 +32,7 @@ def digest(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
-class Habits:
+class ProcessAttributes:
     """What a process started from some shell would inherit, variables apart."""
 
     umask: int
@@ -42,13 +42,13 @@ class Habits:
     limits: tuple[tuple[int, int], ...]
 
     @staticmethod
-    def of(pid: int) -> "Habits":
+    def of(pid: int) -> "ProcessAttributes":
         proc = Path(f"/proc/{pid}")
         umask, oom_score_adj = 0o022, "0"
         with contextlib.suppress(OSError, IndexError):
             oom_score_adj = (proc / "oom_score_adj").read_text()
             umask = int((proc / "status").read_bytes().partition(b"Umask:")[2].split()[0], 8)
-        return Habits(
+        return ProcessAttributes(
             umask,
             os.getpriority(os.PRIO_PROCESS, pid),
             oom_score_adj,
@@ -72,7 +72,7 @@ class Folder:
 
 
 @dataclass(frozen=True)
-class BuildOrder:
+class BuildSpec:
     setup: Setup
     # A digest of the project and the setup block.
     recipe: str
@@ -90,13 +90,13 @@ class Caller:
     """On the local cluster a run belongs to the caller's shell and disk."""
 
     environ: Mapping[str, str]
-    habits: Habits
+    attributes: ProcessAttributes
     # Where builds are kept.
     cache: str
 
 
 @dataclass(frozen=True)
-class RunOrder:
+class RunSpec:
     # The checkout first, if there is one; the working folder lies in the last.
     folders: tuple[Folder, ...]
     # Relative to the last folder.
@@ -104,7 +104,7 @@ class RunOrder:
     # File name to content: what leads every replica's PYTHONPATH.
     support: Mapping[str, bytes]
     commit: str | None = None
-    build: BuildOrder | None = None
+    build: BuildSpec | None = None
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     caller: Caller | None = field(default=None, repr=False)
     cache_limit: int = 0

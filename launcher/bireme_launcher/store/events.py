@@ -26,7 +26,7 @@ class Waiting(Event):
 
 
 @dataclass(frozen=True)
-class Seat:
+class ReplicaAssignment:
     role: str
     index: int
     host: str
@@ -35,7 +35,7 @@ class Seat:
 
 @dataclass(frozen=True)
 class Planned(Event):
-    seats: tuple[Seat, ...]
+    seats: tuple[ReplicaAssignment, ...]
     hosts: tuple[Host, ...]
     commit: str | None = None
 

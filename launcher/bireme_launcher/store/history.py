@@ -15,7 +15,7 @@ class History:
 
     def __init__(self, identity: str, name: str, past: Iterable[events.Event] = ()) -> None:
         self._run = RunResult(identity, name, "pending", "")
-        self._seats: tuple[events.Seat, ...] = ()
+        self._seats: tuple[events.ReplicaAssignment, ...] = ()
         self._replicas: dict[str, ReplicaResult] = {}
         self._setups: dict[str, float] = {}
         self._diagnosis = Diagnosis(None)

@@ -15,19 +15,19 @@ from typing import Any
 from bireme_jobs.plain import from_plain
 from bireme_launcher.cluster import rpc
 from bireme_launcher.cluster.local.head import Head
-from bireme_launcher.cluster.local.lifecycle import Berth
+from bireme_launcher.cluster.local.lifecycle import DaemonInfo
 from bireme_launcher.cluster.local.machine import Machine, Settings
 from bireme_launcher.store.private import peer_is_us
 
 
-class Keeper:
-    def __init__(self, berth: Berth, settings: Settings, record: Path) -> None:
+class Daemon:
+    def __init__(self, berth: DaemonInfo, settings: Settings, record: Path) -> None:
         self._berth, self._settings, self._record = berth, settings, record
         machine = Machine.measure(settings)
         self._head = Head(Path(berth.folder), machine)
-        from bireme_launcher.cluster.local.scheduler import OneMachine
+        from bireme_launcher.cluster.local.scheduler import LocalScheduler
 
-        self._cluster = OneMachine(machine.ledger())
+        self._cluster = LocalScheduler(machine.ledger())
         self._lock = threading.Lock()
         self._commands = 0
         self._idle_since = time.monotonic()
@@ -94,15 +94,18 @@ def main() -> None:
     if os.fork():  # so that it is no child of the command that needed it first
         os._exit(0)
     order = json.loads(sys.argv[1])
-    berth, settings = from_plain(Berth, order["berth"]), from_plain(Settings, order["settings"])
+    berth, settings = (
+        from_plain(DaemonInfo, order["berth"]),
+        from_plain(Settings, order["settings"]),
+    )
     listener = socket.socket(fileno=order["listener"])
     for descriptor in (order["listener"], *order["locks"]):
         os.set_inheritable(descriptor, False)
     os.chdir(berth.folder)
     try:
-        keeper = Keeper(berth, settings, Path(order["record"]))
-        signal.signal(signal.SIGTERM, lambda *_: keeper.ending.set())
-        keeper.keep(listener)
+        daemon = Daemon(berth, settings, Path(order["record"]))
+        signal.signal(signal.SIGTERM, lambda *_: daemon.ending.set())
+        daemon.keep(listener)
     except Exception as error:
         print(f"Ray did not start: {type(error).__name__}: {error}", flush=True)
     finally:

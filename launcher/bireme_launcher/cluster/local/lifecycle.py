@@ -19,7 +19,7 @@ from bireme_jobs.errors import ClusterError
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_launcher.cluster.local import temp_folder
 from bireme_launcher.cluster.local.machine import Settings
-from bireme_launcher.cluster.rpc import Gateway
+from bireme_launcher.cluster.rpc import RpcClient
 from bireme_launcher.protocol.cluster import NodeLost
 from bireme_launcher.protocol.launch import digest
 from bireme_launcher.store.entry import home
@@ -31,7 +31,7 @@ _PASSED_ON = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHON", "COVER
 
 
 @dataclass(frozen=True)
-class Berth:
+class DaemonInfo:
     """Where a running cluster is, and which code it runs."""
 
     # Short and private, whatever BIREME_HOME is: a socket's path holds 107 bytes.
@@ -64,16 +64,16 @@ def _last_words() -> str:
         lines = (_folder() / "log").read_text(errors="replace").strip().splitlines()
         if lines and lines[-1].startswith(("it", "Ray did not")):
             return f"the local cluster ended: {lines[-1]}"
-    return "the local cluster's keeper died"
+    return "the local cluster's daemon died"
 
 
-def _dial(berth: Berth) -> Gateway | None:
+def _dial(berth: DaemonInfo) -> RpcClient | None:
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.connect(os.path.join(berth.folder, "socket"))
         # Its answers are unpickled, and once /tmp has been cleaned anybody may take that path.
         if peer_is_us(connection):
-            return Gateway(connection, _last_words)
+            return RpcClient(connection, _last_words)
     except OSError:
         pass
     connection.close()
@@ -82,14 +82,14 @@ def _dial(berth: Berth) -> Gateway | None:
 
 @dataclass(frozen=True)
 class Running:
-    gateway: Gateway
+    gateway: RpcClient
     hello: dict[str, Any]
     current: bool
 
 
 def find() -> Running | None:
     record = read_note(_folder() / "berth.json")
-    if not record or not (gateway := _dial(berth := from_plain(Berth, record))):
+    if not record or not (gateway := _dial(berth := from_plain(DaemonInfo, record))):
         return None
     try:
         return Running(gateway, gateway.ask("hello", timeout=120), berth.install == install())
@@ -150,13 +150,13 @@ def down() -> bool:
 
 
 def _outlive() -> int:
-    """The lock that a keeper holds all its life."""
+    """The lock that a daemon holds all its life."""
     deadline = time.monotonic() + 30
     while (lock := try_lock(_folder() / "life.lock")) is None:
         if time.monotonic() > deadline:
             raise ClusterError(
                 "the local cluster neither answers nor ends.",
-                f"Its keeper is the process that holds {_folder() / 'life.lock'}.",
+                f"Its daemon is the process that holds {_folder() / 'life.lock'}.",
             )
         time.sleep(0.01)
     return lock
@@ -171,7 +171,7 @@ def _start(settings: Settings) -> Running:
         temp_folder.discard(Path((read_note(record) or {}).get("folder", "")))
         temp_folder.sweep()
         folder, in_use = stack.enter_context(temp_folder.create())
-        berth = Berth(folder, install())
+        berth = DaemonInfo(folder, install())
         # Listening already, so that we can wait for an answer and need not poll.
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         os.fchmod(listener.fileno(), 0o600)  # the mode that `bind` gives its file

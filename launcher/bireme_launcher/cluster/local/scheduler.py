@@ -15,7 +15,7 @@ from bireme_launcher.protocol.cluster import Request
 _SPARE_AGENTS = 2
 
 
-class OneMachine(RayCluster):
+class LocalScheduler(RayCluster):
     """The placement group holds a job's resources, but its actor is reused from job to job.
 
     A new Ray worker takes longer to start than all the rest of a warm run.

@@ -10,7 +10,7 @@ import tempfile
 from urllib.parse import urlsplit
 
 from bireme_jobs.errors import ClusterError, InputError
-from bireme_launcher.cluster.rpc import Gateway
+from bireme_launcher.cluster.rpc import RpcClient
 from bireme_launcher.protocol.cluster import ClientServerDied, NodeLost
 
 _CONNECT = 90.0
@@ -39,7 +39,7 @@ def check_reachable(address: str) -> None:
         ) from error
 
 
-def connect(address: str) -> Gateway:
+def connect(address: str) -> RpcClient:
     if address != "auto":
         check_reachable(address)
     # Now and then gRPC aborts in the head's fork, and the next client is served as usual.
@@ -48,7 +48,7 @@ def connect(address: str) -> Gateway:
     return _connect(address)
 
 
-def _connect(address: str) -> Gateway:
+def _connect(address: str) -> RpcClient:
     ours, theirs = socket.socketpair()
     # Closed with the gateway's epitaph, which may still be asked for.
     log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -78,7 +78,7 @@ def _connect(address: str) -> Gateway:
         errors = re.findall(r"(?m)^\[[^]]* [CE] \d+ \d+\] \S+ (.{1,200})", tail)
         return f"the connection to {address} ended" + (f" ({errors[-1]})" if errors else "")
 
-    gateway = Gateway(ours, epitaph)
+    gateway = RpcClient(ours, epitaph)
     try:
         gateway.ask("connect", timeout=_CONNECT)
     except BaseException as error:

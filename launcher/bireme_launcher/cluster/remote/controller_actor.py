@@ -14,8 +14,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from bireme_jobs.plan import Bundle
 from bireme_launcher.client.gather import Launch
 from bireme_launcher.cluster.ray_cluster import RayCluster, answer
-from bireme_launcher.controller.allocation import Booking
-from bireme_launcher.controller.controller import Control
+from bireme_launcher.controller.allocation import Allocation
+from bireme_launcher.controller.controller import Controller
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.node.agent import Receiver, Served
 from bireme_launcher.protocol.cluster import NodeLost
@@ -29,7 +29,7 @@ from bireme_launcher.workspace.cache import node_home
 _ABANDONED = 3600.0
 
 
-class Conductor(Receiver):
+class ControllerActor(Receiver):
     def __init__(self) -> None:
         super().__init__()
         self._handle = ray.get_runtime_context().current_actor
@@ -48,13 +48,13 @@ class Conductor(Receiver):
         relayed = {f.project: str(self.blobs.folder(f.project)) for f in launch.order.folders}
         launch = dataclasses.replace(launch, relayed=relayed)
         cluster = RayCluster()
-        booking = Booking(lambda: cluster, wait_for_nodes=wait_for_nodes)
-        control = Control(booking, launch, entry, StopRequest(), Watcher(), cache)
+        allocation = Allocation(lambda: cluster, wait_for_nodes=wait_for_nodes)
+        control = Controller(allocation, launch, entry, StopRequest(), Watcher(), cache)
 
         def run() -> None:
             try:
                 control.run(bundles)
-                booking.release()
+                allocation.release()
             finally:
                 entry.unlock()
                 # Later than our answer to the caller, however short the run.
@@ -92,7 +92,7 @@ def _visit(folder: str, method: str, *arguments: object) -> object:
     return Visitor(folder).serve(method, *arguments)
 
 
-class Conductors:
+class ControllerActors:
     """The driver's calls for detached runs."""
 
     def __init__(self) -> None:
@@ -103,7 +103,7 @@ class Conductors:
         if run not in self._actors:
             # The head outlives the other nodes, and no autoscaler takes it away.
             options = {"lifetime": "detached", "resources": {"node:__internal_head__": 0.001}}
-            actor: Any = ray.remote(num_cpus=0)(Conductor)
+            actor: Any = ray.remote(num_cpus=0)(ControllerActor)
             self._actors[run] = actor.options(name=f"bireme-{run}", **options).remote()
         return _reached(lambda: self._actors[run].serve.remote(method, *arguments))
 

@@ -19,16 +19,16 @@ _GROWING = (layout.EVENTS, "logs/", "reports/")
 
 
 @dataclass(frozen=True)
-class Away:
+class RemoteLocation:
     """Where the run's own folder is, until it has ended and all of it is home."""
 
     node: str
     folder: str
 
 
-def away(entry: Entry) -> Away | None:
+def away(entry: Entry) -> RemoteLocation | None:
     record = read_json(entry.path / layout.AWAY)
-    return from_plain(Away, record) if record else None
+    return from_plain(RemoteLocation, record) if record else None
 
 
 def submit(launcher: Launcher, launch: Launch, entry: Entry) -> None:
@@ -36,12 +36,12 @@ def submit(launcher: Launcher, launch: Launch, entry: Entry) -> None:
     write_job(entry, launch.job)
     call = functools.partial(launcher.gateway.ask, "conductor", entry.id)
     shipping.ship_folders(call, launch)
-    place = Away(*call("conduct", entry, launch, bundles, launcher.wait_for_nodes))
+    place = RemoteLocation(*call("conduct", entry, launch, bundles, launcher.wait_for_nodes))
     write_json(entry.path / layout.AWAY, place)
 
 
 class Tether:
-    def __init__(self, launcher: Launcher, entry: Entry, place: Away) -> None:
+    def __init__(self, launcher: Launcher, entry: Entry, place: RemoteLocation) -> None:
         self._launcher, self._entry, self._place = launcher, entry, place
 
     def _visit(self, method: str, *arguments: object) -> Any:

@@ -103,9 +103,9 @@ class Driver:
         except Exception as error:
             raise explain(self._address, error) from error
         from bireme_launcher.cluster.ray_cluster import RayCluster
-        from bireme_launcher.cluster.remote.controller_actor import Conductors
+        from bireme_launcher.cluster.remote.controller_actor import ControllerActors
 
-        self._parts = (RayCluster(), Conductors())
+        self._parts = (RayCluster(), ControllerActors())
 
     def disconnect(self) -> None:
         if self._parts:
