@@ -15,7 +15,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-FIXTURES = Path(__file__).resolve().parents[1] / "tests" / "failures" / "logs"
+FIXTURES = Path(__file__).resolve().parents[1] / "tests/jobs/failures/logs"
 CRASH = (FIXTURES / "glog-check.log").read_bytes()
 PLACE = "shard_table.cc:218"
 HEALTHY = b"".join(

@@ -41,7 +41,7 @@ def nvml_library(tmp_path_factory):
     if shutil.which("cc") is None:
         pytest.skip("no C compiler to build the stand-in for NVML")
     library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
-    source = ROOT / "tests" / "worker" / "nvml_stand_in.c"
+    source = ROOT / "tests" / "support" / "nvml_stand_in.c"
     state = f'-DSTATE="{library.with_name("state")}"'
     subprocess.run(["cc", "-shared", "-fPIC", state, "-o", library, source], check=True)
     return library

@@ -24,7 +24,7 @@ def commands(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
 def test_the_commands_run(fresh_bireme, tmp_path, page):
-    for folder in ("configs", "tests/failures/logs"):
+    for folder in ("configs", "tests/jobs/failures/logs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     for command, shown in commands(page):
         done = subprocess.run(

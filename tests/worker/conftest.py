@@ -1,8 +1,5 @@
 import json
 import os
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -25,15 +22,3 @@ def reported(tmp_path, monkeypatch):
         return [message[key] for message in map(json.loads, lines) if key in message]
 
     return read
-
-
-@pytest.fixture(scope="session")
-def nvml_library(tmp_path_factory):
-    """A stand-in libnvidia-ml.so.1, which tells what the file `state` beside it says."""
-    if shutil.which("cc") is None:
-        pytest.skip("no C compiler to build the stand-in for NVML")
-    library = tmp_path_factory.mktemp("nvml") / "libnvidia-ml.so.1"
-    source = Path(__file__).with_name("nvml_stand_in.c")
-    state = f'-DSTATE="{library.with_name("state")}"'
-    subprocess.run(["cc", "-shared", "-fPIC", state, "-o", library, source], check=True)
-    return library

@@ -54,9 +54,9 @@ __all__ = [
     "Outcome",
     "Reason",
     "Search",
+    "SearchState",
     "Settings",
     "Space",
-    "SearchState",
     "Verdict",
 ]
 

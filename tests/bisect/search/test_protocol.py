@@ -6,7 +6,7 @@ import random
 import pytest
 
 from bireme_bisect.search import Costs, Line, Mode, Observation, Search, Settings, Verdict
-from search.worlds import random_graph, result, skip, value
+from support.worlds import random_graph, result, skip, value
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from report.chromium import Chromium
+from support.chromium import Chromium
 from support.cli import write_job
 
 MARKUP = (

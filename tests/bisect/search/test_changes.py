@@ -13,7 +13,7 @@ from bireme_bisect.search import (
     Settings,
     Verdict,
 )
-from search.worlds import ancestry, culprits, drive, passed, random_graph, result, skip, value
+from support.worlds import ancestry, culprits, drive, passed, random_graph, result, skip, value
 
 pytestmark = pytest.mark.filterwarnings("error")
 PLACES = (40, 101, 170)

@@ -8,7 +8,7 @@ import pytest
 
 from bireme.reporting import report
 from bireme_launcher.store.entry import Entry
-from report import made_up
+from support import made_up
 
 KINDS = ["run", "bisect", "sweep"]
 # Marks and labels that stick out of their chart's card.

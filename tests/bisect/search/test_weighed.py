@@ -18,7 +18,7 @@ from bireme_bisect.search import (
     Settings,
     Verdict,
 )
-from search.worlds import (
+from support.worlds import (
     ancestry,
     culprits,
     drive,

@@ -17,7 +17,8 @@ from bireme_bisect.search import (
     Settings,
     Verdict,
 )
-from search.worlds import (
+from support import SHARED
+from support.worlds import (
     ancestry,
     culprits,
     drive,
@@ -27,7 +28,6 @@ from search.worlds import (
     result,
     skip,
 )
-from support import SHARED
 
 EXACT = Settings(Mode.DETERMINISTIC)
 

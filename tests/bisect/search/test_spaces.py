@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bireme_bisect.search import Graph, Line, Observation, Search, Settings, Verdict, spans
-from search.worlds import ancestry, random_graph
+from support.worlds import ancestry, random_graph
 
 
 def test_spans_agree_with_sets():

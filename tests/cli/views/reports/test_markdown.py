@@ -12,7 +12,7 @@ from bireme.views.reports.markdown import to_markdown
 from bireme.views.reports.of_bisect import named_files
 from bireme.views.reports.secrets import Masker
 from bireme_jobs.failures.signature import make_failure
-from report import made_up
+from support import made_up
 from support.cli import write_job
 
 KINDS = ["run", "bisect", "sweep"]
