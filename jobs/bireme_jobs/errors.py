@@ -23,3 +23,19 @@ class ClusterError(BiremeError):
     """The job may be fine, but the cluster or this machine cannot run it."""
 
     exit_code = 3
+
+
+class InternalError(BiremeError):
+    """A bug in Bireme. Neither the job nor the cluster is to blame, so nothing is tried again."""
+
+    exit_code = 3
+
+    @staticmethod
+    def of(error: BaseException) -> "InternalError":
+        import traceback
+
+        trace = "".join(traceback.format_exception(error)).rstrip()
+        return InternalError(
+            f"this is a bug in Bireme: {type(error).__name__}: {error}",
+            f"Please report it, with this traceback.\n{trace}",
+        )

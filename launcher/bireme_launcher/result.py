@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bireme_jobs.errors import BiremeError, InputError, InternalError
 from bireme_jobs.failures.model import Failure, Part
 
 State = Literal["pending", "running", "succeeded", "failed", "stopped"]
@@ -103,3 +104,11 @@ class RunResult:
     @property
     def finished(self) -> bool:
         return self.state not in ("pending", "running")
+
+
+def error_of(result: RunResult) -> BiremeError | None:
+    """What ended a run that says nothing of the job or the cluster: bad input, or a bug of ours."""
+    errors = {"input_error": InputError, "internal_error": InternalError}
+    if (failure := result.failure) and failure.kind in errors:
+        return errors[failure.kind](failure.message, result.advice)
+    return None
