@@ -1,7 +1,7 @@
 """Bisecting from Python. The keyword arguments are the flags of `bireme bisect`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from bireme.background import detach as start_in_background
@@ -10,6 +10,7 @@ from bireme_bisect.bisection.job_flags import JobFlags
 from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.result import BisectResult
 from bireme_jobs.errors import BiremeError, InputError
+from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.units import parse_duration
 from bireme_launcher.client.launcher import resolve_address
@@ -47,7 +48,7 @@ def bisect(
     max_time: float | str | None = None,
     jobs: int | None = None,
     share_nodes: bool | None = None,
-    set: Mapping[str, object] | Sequence[str] = (),
+    set: Overrides = (),
     setup: str | None = None,
     inputs: str | Sequence[str] = (),
     incremental: bool | None = None,
@@ -73,7 +74,7 @@ def bisect(
     flags = JobFlags(
         job if job is None or isinstance(job, JobSpec) else os.fspath(job),
         command if isinstance(command, str) else _several(command),
-        tuple(f"{k}={v}" for k, v in set.items()) if isinstance(set, Mapping) else _several(set),
+        spell_overrides(set),
         setup,
         _several(inputs),
         incremental,

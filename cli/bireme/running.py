@@ -1,12 +1,12 @@
 """Loading and running jobs from Python."""
 
 import contextlib
-import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.jobfile import loader
+from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.client.gather import gather, read_secrets
@@ -19,7 +19,6 @@ from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.recorder import Watcher
 
 Job = JobSpec | str | os.PathLike[str]
-Overrides = Mapping[str, object] | Sequence[str]
 
 
 def load(job: Job, *, set: Overrides = ()) -> JobSpec:
@@ -27,17 +26,10 @@ def load(job: Job, *, set: Overrides = ()) -> JobSpec:
 
     Raises InputError, naming the file and line.
     """
-    if isinstance(set, Mapping):
-        set = [f"{key}={spelled(value)}" for key, value in set.items()]
-    overrides = [set] if isinstance(set, str) else set
+    overrides = spell_overrides(set)
     if isinstance(job, JobSpec):
         return loader.with_overrides(job, overrides) if overrides else job
     return loader.load(os.fspath(job), overrides)
-
-
-def spelled(value: object) -> str:
-    """A Python value as `--set` takes it."""
-    return json.dumps(value) if isinstance(value, bool | list | tuple | dict) else str(value)
 
 
 def plan(

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from bireme.background import detach as start_in_background
-from bireme.running import Job, Overrides, load, spelled
+from bireme.running import Job, load
 from bireme_bisect.spaces.values import parse_over
 from bireme_bisect.sweep import engine, journal, start
 from bireme_bisect.sweep.engine import Progress, SweepProgress
 from bireme_bisect.sweep.grid import Axis
 from bireme_bisect.sweep.result import SweepResult
 from bireme_jobs.errors import BiremeError, InputError
+from bireme_jobs.jobfile.overrides import Overrides, spell_value
 from bireme_launcher.client.launcher import resolve_address
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
 from bireme_launcher.store.entry import Entry
@@ -92,7 +93,7 @@ def _axes(over: Over) -> list[Axis]:
         if isinstance(values, str):
             axes.append(parse_over(f"{key}={values}"))
         elif isinstance(values, Iterable):
-            axes.append((key, values if isinstance(values, range) else [*map(spelled, values)]))
+            axes.append((key, values if isinstance(values, range) else [*map(spell_value, values)]))
         else:
             raise InputError(f"over: {key} has one value, not a list.", f"Write [{values!r}].")
     return axes

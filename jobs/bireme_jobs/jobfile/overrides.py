@@ -1,7 +1,8 @@
 """`--set KEY=VALUE`."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.kinds import CommandLine, Kind, Record, Scalar, Table
@@ -9,6 +10,20 @@ from bireme_jobs.jobfile.scalars import TEXT
 from bireme_jobs.jobfile.schema import JOB
 from bireme_jobs.jobfile.tree import NULLS, KeyPath, Value
 from bireme_jobs.wording import quote, shorten, suggest
+
+# What `set=` takes: {"env.BATCH": 128}, ["env.BATCH=128"] or "env.BATCH=128".
+Overrides = Mapping[str, object] | Sequence[str]
+
+
+def spell_overrides(overrides: Overrides) -> tuple[str, ...]:
+    """Each as it would follow `--set`."""
+    if isinstance(overrides, Mapping):
+        return tuple(f"{key}={spell_value(value)}" for key, value in overrides.items())
+    return (overrides,) if isinstance(overrides, str) else tuple(overrides)
+
+
+def spell_value(value: object) -> str:
+    return json.dumps(value) if isinstance(value, bool | list | tuple | dict) else str(value)
 
 
 def apply(root: Value, overrides: Sequence[str]) -> Value:
