@@ -1,14 +1,14 @@
-# One trainer that holds all eight GPUs of a node, and one pserver. No embedding is on a GPU: the
+# One trainer that uses all eight GPUs of a node, and one pserver. No embedding is on a GPU: the
 # big table is on the pserver, and the small one on the trainer's CPU. Each GPU runs one tower.
-# The program is that of ../torch-rpc, and it uses the PyTorch of your own `python`.
+# It runs the script in ../torch-rpc. Your `python` must have PyTorch installed.
 #
 #   bireme run configs/eight-gpus/job.yaml
 #
-# To scale it down, lower the GPUs and the placement together:
+# To scale it down, change the GPU count and the placement together:
 #   Two GPUs:   --set roles.trainer.resources.gpus=2 --set 'roles.trainer.placement={hour: cpu, "towers.[4-7]": 1}'
 #   None:       --set roles.trainer.resources.gpus=0 --set 'roles.trainer.placement={hour: cpu}'
-# Or try it whole without the hardware, after `bireme cluster up --gpus 8`. The layers then land on
-# the CPU, and the run says so.
+# To try it unchanged without GPUs, first run `bireme cluster up --gpus 8`. The layers then run on
+# the CPU, with a warning.
 name: eight-gpus
 framework: torch
 workdir: ../torch-rpc
@@ -36,6 +36,6 @@ roles:
       towers.6: 6
       towers.7: 7
 
-# Guessing scores 0.69.
+# Random guessing gives a loss of 0.69.
 expect:
   loss: "< 0.4"

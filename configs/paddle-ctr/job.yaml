@@ -5,7 +5,7 @@
 #   bireme run configs/paddle-ctr/job.yaml --set roles.pserver.replicas=1 --set roles.trainer.replicas=1
 #
 # The first run installs Paddle; later ones reuse it. Paddle 2.6.2 has wheels for Python up to 3.12,
-# so name another interpreter if yours is newer: --set setup.env.PYTHON=python3.12
+# so choose another interpreter if yours is newer: --set setup.env.PYTHON=python3.12
 name: paddle-ctr
 framework: paddle
 
@@ -35,6 +35,6 @@ roles:
 metrics:
   loss: '^step \d+ loss (\S+)'
 
-# Guessing scores 0.69.
+# Random guessing gives a loss of 0.69.
 expect:
   loss: "< 0.4"

@@ -1,12 +1,12 @@
-# Bisects PaddlePaddle from bd84409, which trained, to 30b7032, which died of an illegal memory
-# access on the GPU. Name a whole clone of https://github.com/PaddlePaddle/Paddle:
+# Bisects PaddlePaddle from bd84409, which trained, to 30b7032, which crashed with an illegal
+# memory access on the GPU. Give --repo a full clone of https://github.com/PaddlePaddle/Paddle:
 #
 #   bireme bisect --job configs/paddle-history/job.yaml --repo ../Paddle
 #   bireme bisect --job configs/paddle-history/job.yaml --repo ../Paddle --broken 30b7032 --fixed 4a92e89
 #
-# THIS TEST STANDS IN FOR A GPU RUN. It builds and runs no Paddle. It reads the source: the concat
-# kernel divided by multiplying with a rounded reciprocal, `inv_input_col`, and the commit that
-# mended the crash removed that. So a commit counts as bad if its kernel has that name.
+# THIS TEST STANDS IN FOR A GPU RUN. It does not build or run Paddle; it only checks the source.
+# The concat kernel multiplied by a rounded reciprocal, `inv_input_col`, instead of dividing, and
+# the commit that fixed the crash removed it. So a commit is bad if its kernel contains that name.
 name: paddle-history
 
 roles:

@@ -1,5 +1,5 @@
 # A CPU job on Paddle's parameter servers: one trainer and one pserver, each with 10 cores and 15Gi
-# of memory. The program and its setup are those of ../paddle-ctr.
+# of memory. It uses the same script and setup as ../paddle-ctr.
 #
 #   bireme run configs/ten-cores/job.yaml
 #
@@ -38,6 +38,6 @@ roles:
 metrics:
   loss: '^step \d+ loss (\S+)'
 
-# Guessing scores 0.69.
+# Random guessing gives a loss of 0.69.
 expect:
   loss: "< 0.4"

@@ -1,9 +1,9 @@
 # A PyTorch click-through model with its embedding table split over two pservers, which the two
-# trainers reach through torch.distributed.rpc. It uses the PyTorch of your own `python`.
+# trainers reach through torch.distributed.rpc. Your `python` must have PyTorch installed.
 #
 #   bireme run configs/torch-rpc/job.yaml
 #
-# As it stands it reserves nothing: it uses the GPUs that you can see, or the CPU if there are none.
+# By default it reserves nothing. It uses your shell's visible GPUs, or the CPU if there are none.
 #   A GPU for each trainer:   --set roles.trainer.resources.gpus=1
 #   Scaled down to one each:  --set roles.pserver.replicas=1 --set roles.trainer.replicas=1
 name: torch-rpc
@@ -22,6 +22,6 @@ roles:
     replicas: 2
     command: python train.py
 
-# Guessing scores 0.69.
+# Random guessing gives a loss of 0.69.
 expect:
   loss: "< 0.4"

@@ -1,4 +1,4 @@
-# A trainer with a thread for each card dies in all of them at once, when its embedding is on them.
+# The trainer has one thread per GPU (card). All of them crash if the embedding is on the GPUs.
 # THE GPU FAULT IS IMITATED ON THE CPU. It needs only Python. See docs/cases.md.
 #
 #   bireme run configs/cases/embedding-on-gpu/job.yaml

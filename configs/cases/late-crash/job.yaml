@@ -1,4 +1,4 @@
-# Training dies after some hundred batches, in most runs but not all. An older commit never did.
+# A flaky crash: most runs fail after a few hundred batches. An older commit never fails.
 # THE GPU FAULT IS IMITATED ON THE CPU. It needs only Python and git. See docs/cases.md.
 #
 #   python3 configs/cases/history.py late-crash /tmp/late-crash
@@ -9,7 +9,7 @@ timeout: 1m
 
 roles:
   trainer:
-    # The commit's program under bisect, and otherwise this folder's.
+    # Runs the tested commit's script during a bisect, and this directory's script otherwise.
     command: python3 -B "${BIREME_CHECKOUT:-.}/train.py"
 
 metrics:

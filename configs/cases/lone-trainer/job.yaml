@@ -12,7 +12,7 @@ timeout: 1m
 roles:
   pserver:
     replicas: 2
-    # The commit's programs under bisect, and otherwise this folder's.
+    # Runs the tested commit's script during a bisect, and this directory's script otherwise.
     command: python3 "${BIREME_CHECKOUT:-.}/pserver.py"
     ready: {log: listening}
   trainer:

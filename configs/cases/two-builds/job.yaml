@@ -1,4 +1,4 @@
-# One source, two builds: the job runs with one and fails a check with the other. Setup compiles
+# The job passes with the release build and fails a check with the debug build. Setup compiles
 # push.py with or without its assertions. It needs only Python. See docs/cases.md.
 #
 #   bireme sweep configs/cases/two-builds/job.yaml \
