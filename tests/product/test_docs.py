@@ -1,5 +1,6 @@
 """The manual's commands run, its links lead somewhere, and every ready job is valid."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,7 +10,19 @@ import pytest
 import bireme
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+# The tutorial makes commits, whatever git's settings on this machine are.
+GIT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_AUTHOR_NAME": "Ada",
+    "GIT_AUTHOR_EMAIL": "ada@example.com",
+    "GIT_COMMITTER_NAME": "Ada",
+    "GIT_COMMITTER_EMAIL": "ada@example.com",
+}
+
+
+def relative(path):
+    return str(path.relative_to(ROOT))
 
 
 def blocks(page, language):
@@ -22,7 +35,7 @@ def commands(page):
     return re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=relative)
 def test_the_commands_run(fresh_bireme, tmp_path, page):
     for folder in ("configs", "tests/jobs/failures/logs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -30,7 +43,7 @@ def test_the_commands_run(fresh_bireme, tmp_path, page):
         done = subprocess.run(
             ["bash", "-c", command],
             cwd=tmp_path,
-            env=fresh_bireme.env,
+            env={**fresh_bireme.env, **GIT},
             capture_output=True,
             text=True,
         )
@@ -39,9 +52,11 @@ def test_the_commands_run(fresh_bireme, tmp_path, page):
             f"$ {command}\n{done.stdout}{done.stderr}"
         )
         assert not cause or cause[0] in done.stdout
+        culprit = r"(?m)^Culprit: \w+ (.*)"
+        assert re.findall(culprit, done.stdout) == re.findall(culprit, shown)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=relative)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -49,6 +64,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page():
+    linked = re.findall(r"\]\((docs/[^)#]*)", PAGES[0].read_text())
+    assert set(map(relative, PAGES[1:])) <= set(linked)
 
 
 def test_every_flag_in_the_manual_exists(fresh_bireme):
@@ -63,14 +83,22 @@ def test_every_flag_in_the_manual_exists(fresh_bireme):
         assert flags <= set(re.findall(r"--[a-z-]+", told)), name
 
 
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "\nroles:" in page.read_text()], ids=relative
+)
+def test_the_example_jobs_are_valid(tmp_path, page):
+    for text in blocks(page, "yaml"):
+        if re.search(r"(?m)^roles:", text):
+            (tmp_path / "job.yaml").write_text(text)
+            assert bireme.load(tmp_path / "job.yaml").roles
+
+
 def test_the_readmes_job_file_is_valid(tmp_path):
     (tmp_path / "job.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
     assert list(bireme.load(tmp_path / "job.yaml").roles) == ["pserver", "trainer"]
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda p: str(p.relative_to(ROOT))
-)
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=relative)
 def test_every_ready_job_is_valid(path):
     assert bireme.load(path).roles
 
