@@ -109,7 +109,7 @@ def moves(repo, home):
     print(f"  moving a checkout to a random commit: {statistics.median(seconds) * 1000:.0f} ms")
 
 
-def first_probe(repo):
+def first_trial(repo):
     """From the command's start until a commit inside the range is running, the ends done."""
     log = repo.parent / "started"
     start = time.time()
@@ -117,7 +117,7 @@ def first_probe(repo):
     ours = float(log.read_text().split()[2]) - start
     peer, _ = timed(lambda: git(repo, "bisect", "start", "main", "first"))
     print(f"  git bisect start: {peer:.1f} s")
-    print(f"  bireme's first probe: {ours:.1f} s ({peer / ours:.1f} x sooner), {memory >> 20} MiB")
+    print(f"  bireme's first trial: {ours:.1f} s ({peer / ours:.1f} x sooner), {memory >> 20} MiB")
 
 
 def main():
@@ -138,7 +138,7 @@ def main():
             whole_bisect(wide, options.repeat, ["sh", "-c", f"sleep 1; {' '.join(TEST)}"])
             moves(wide, home)
             print(f"{options.commits:,} commits, a quarter of them merges")
-            first_probe(long)
+            first_trial(long)
         finally:
             subprocess.run([*BIREME, "cluster", "down"], capture_output=True)
 

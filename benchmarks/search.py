@@ -97,14 +97,14 @@ def ours(case, rng, culprit):
     """The cost, the commit blamed if any, and the confidence stated."""
     search = Search(Line(case.commits + 1), Settings(case.mode))
     built, rounds = set(), 0
-    while not search.standing().outcome and len(search.observations) < BUDGET:
+    while not search.state().outcome and len(search.observations) < BUDGET:
         rounds += 1
         for point in search.choose(case.slots, costs=Costs(1, case.build, built)):
             built.add(point)
             search.record(observe(case, rng, point, culprit))
-    standing = search.standing()
-    blamed = standing.changes[0].point if standing.changes else None
-    return rounds + case.build * len(built), blamed, standing.confidence
+    state = search.state()
+    blamed = state.changes[0].point if state.changes else None
+    return rounds + case.build * len(built), blamed, state.confidence
 
 
 def peer(case, rng, culprit):

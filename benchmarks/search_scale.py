@@ -1,4 +1,4 @@
-"""Time the first probe in a long history beside `git bisect start`, and then each later step.
+"""Time the first trial in a long history beside `git bisect start`, and then each later step.
 
     python benchmarks/search_scale.py [--commits N]
 
@@ -49,7 +49,7 @@ def write(repo, parents):
     subprocess.run(["git", "-C", repo, "fast-import", "--quiet"], input=stream, check=True)
 
 
-def first_probe(repo):
+def first_trial(repo):
     listing = subprocess.check_output(["git", "-C", repo, "rev-list", "--parents", "good..main"])
     rows = [line.split() for line in listing.decode().splitlines()]
     search = Search(Graph(((row[0], row[1:]) for row in rows), rows[0][0]))
@@ -70,12 +70,12 @@ def timed(*command):
 
 
 def step_time(graph, mode):
-    """The median CPU milliseconds to record a run, give the standing and choose the next."""
+    """The median CPU milliseconds to record a run, give the state and choose the next."""
     rng, times = random.Random(0), []
     for _ in range(3):
         culprit = rng.randrange(graph.size)
         search = Search(graph, Settings(mode))
-        while not search.standing().outcome:
+        while not search.state().outcome:
             start = time.process_time()
             (point,) = search.choose()
             changed = spans.holds(graph.ancestors(point), culprit)
@@ -84,7 +84,7 @@ def step_time(graph, mode):
             else:
                 failed = changed and (mode is Mode.DETERMINISTIC or rng.random() < 0.5)
                 search.record(Observation(point, Verdict.FAIL if failed else Verdict.PASS))
-            search.standing()
+            search.state()
             times.append(time.process_time() - start)
     return 1000 * statistics.median(times)
 
@@ -92,18 +92,18 @@ def step_time(graph, mode):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--commits", type=int, default=100_000)
-    parser.add_argument("--first-probe", metavar="REPO", help=argparse.SUPPRESS)
+    parser.add_argument("--first-trial", metavar="REPO", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.first_probe:
-        first_probe(args.first_probe)
+    if args.first_trial:
+        first_trial(args.first_trial)
         return
     parents = history(args.commits)
     with tempfile.TemporaryDirectory() as repo:
         write(repo, parents)
-        ours = timed(sys.executable, __file__, "--first-probe", repo)
+        ours = timed(sys.executable, __file__, "--first-trial", repo)
         git = timed("git", "-C", repo, "bisect", "start", "--no-checkout", "main", "good")
     print(f"{len(parents)} commits, {sum(len(named) > 1 for named in parents.values())} merges")
-    print(f"first probe: {ours[0]:.2f} s ({ours[1]:.2f} s of CPU), {ours[2].strip()} MB with git's")
+    print(f"first trial: {ours[0]:.2f} s ({ours[1]:.2f} s of CPU), {ours[2].strip()} MB with git's")
     print(f"git bisect start: {git[0]:.2f} s ({git[1]:.2f} s of CPU)")
     print(f"ratio: {git[0] / ours[0]:.1f} ({git[1] / ours[1]:.1f} by CPU)")
     for size in (256, 5000, args.commits):

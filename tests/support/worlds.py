@@ -49,8 +49,8 @@ def value(point, number):
 def drive(search, run, slots=1, build=0, budget=1500):
     """Run to the outcome, and give the number of rounds."""
     rounds, built = 0, set()
-    while search.standing().outcome is None:
-        assert len(search.observations) < budget, search.standing()
+    while search.state().outcome is None:
+        assert len(search.observations) < budget, search.state()
         points = search.choose(slots, costs=Costs(1, build, built))
         assert 0 < len(points) <= slots
         rounds += 1
@@ -61,4 +61,4 @@ def drive(search, run, slots=1, build=0, budget=1500):
 
 
 def culprits(search):
-    return [change.point for change in search.standing().changes]
+    return [change.point for change in search.state().changes]

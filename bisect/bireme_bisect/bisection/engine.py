@@ -98,7 +98,7 @@ class _Engine:
         self._pool: CheckoutPool | None = None
         if isinstance(scope, CommitScope):
             scope.take_in(trial.at for trial in self._trials)
-        self._inquiry = self._inquire()
+        self._hypotheses = self._inquire()
         self._look_behind_culprits()
         self._summariser = Summariser(entry, request, scope, self._session)
 
@@ -107,20 +107,20 @@ class _Engine:
         settings = dataclasses.replace(
             request.options.settings, confidence=self._session.confidence
         )
-        inquiry = HypothesisSet(
+        hypotheses = HypothesisSet(
             scope.space, scope.point, settings, _rules(request, scope), scope.skipped
         )
-        inquiry.update(self._trials)
-        return inquiry
+        hypotheses.update(self._trials)
+        return hypotheses
 
     def _look_behind_culprits(self) -> None:
         """Under `--path`, the change may lie in the commits left out just before a culprit."""
         scope = self._scope
-        while isinstance(scope, CommitScope) and self._inquiry.standing.outcome is Outcome.FOUND:
-            culprits = [scope.name(change.point) for change in self._inquiry.standing.changes]
+        while isinstance(scope, CommitScope) and self._hypotheses.state.outcome is Outcome.FOUND:
+            culprits = [scope.name(change.point) for change in self._hypotheses.state.changes]
             if not scope.take_in([parent for c in culprits for parent in scope.just_before(c)]):
                 return
-            self._inquiry = self._inquire()
+            self._hypotheses = self._inquire()
 
     def run(self) -> BisectResult:
         request = self._request
@@ -153,7 +153,7 @@ class _Engine:
 
     def record_error(self, error: BiremeError) -> None:
         self._trials = list(journal.read_past(self._entry).trials)
-        self._inquiry.update(self._trials)
+        self._hypotheses.update(self._trials)
         result = dataclasses.replace(
             self._summarise("failed"), reason="error", message=error.message, hint=error.hint
         )
@@ -174,7 +174,7 @@ class _Engine:
     def _drive(self, runner: Runner) -> Limit | None:
         changed = True
         while True:
-            wanted = not self._inquiry.done or self._revert_pending()
+            wanted = not self._hypotheses.done or self._revert_pending()
             limit = self._limit()
             if limit or changed:
                 self._cancel(runner, everything=not wanted or limit in ("stopped", "max_time"))
@@ -207,7 +207,8 @@ class _Engine:
             if probe.stop.requested and probe.stop.now == self._stop.now:
                 continue
             if everything or (
-                probe.reverting is None and not self._inquiry.matters(self._scope.point(probe.at))
+                probe.reverting is None
+                and not self._hypotheses.matters(self._scope.point(probe.at))
             ):
                 probe.stop.request(now=self._stop.now)
 
@@ -215,13 +216,13 @@ class _Engine:
         slots = min(runner.free, self._runs_left - len(runner.running))
         if slots < 1:
             return []
-        if self._inquiry.done:
+        if self._hypotheses.done:
             # One at a time where one run is enough, or where the revert may not apply.
             few = self._request.options.deterministic or not self._reverts()
             count = int(not runner.running) if few else slots
             return [self._probe(self._scope.new_end, self._culprit()) for _ in range(count)]
         running = [self._scope.point(p.at) for p in runner.running if not p.stop.requested]
-        points = self._inquiry.choose(slots, running, self._costs(running))
+        points = self._hypotheses.choose(slots, running, self._costs(running))
         return [self._probe(self._scope.name(point)) for point in points]
 
     def _probe(self, at: str, reverting: str | None = None) -> TrialSpec:
@@ -242,7 +243,7 @@ class _Engine:
 
     def _learn(self, ended: Sequence[Trial]) -> None:
         self._trials += ended
-        self._inquiry.update(self._trials)
+        self._hypotheses.update(self._trials)
         self._look_behind_culprits()
         for trial in ended:
             self._faults = 0 if trial.counts else self._faults + (trial.state == "cluster_fault")
@@ -253,10 +254,10 @@ class _Engine:
                 )
 
     def _culprit(self) -> str | None:
-        standing = self._inquiry.standing
-        if standing.outcome is not Outcome.FOUND or self._inquiry.leader.blocked:
+        search = self._hypotheses.state
+        if search.outcome is not Outcome.FOUND or self._hypotheses.leader.blocked:
             return None
-        culprit = self._scope.name(standing.changes[0].point)
+        culprit = self._scope.name(search.changes[0].point)
         return None if self._scope.off_path(culprit) else culprit
 
     def _reverts(self) -> list[Trial]:
@@ -271,15 +272,15 @@ class _Engine:
         reverts = self._reverts()
         if any(trial.state == "conflict" for trial in reverts):
             return "conflict"
-        leader = self._inquiry.leader
+        leader = self._hypotheses.leader
         # Under a name of their own, so that they teach nothing about the new end.
         ours = [dataclasses.replace(t, at="") for t in reverts if t.counts]
         judged = judge(
-            [*(j.trial for j in leader.judged), *ours], self._inquiry.rules, leader.target
+            [*(j.trial for j in leader.judged), *ours], self._hypotheses.rules, leader.target
         )
         return revert_outcome(
             judged[len(leader.judged) :],
-            self._inquiry.standing,
+            self._hypotheses.state,
             self._session.confidence,
             deterministic=self._request.options.deterministic,
         )
@@ -295,7 +296,7 @@ class _Engine:
     def _summarise(
         self, state: BisectState, limit: Limit | None = None, running: Sequence[TrialSpec] = ()
     ) -> BisectResult:
-        result = self._summariser.summarise(self._inquiry, self._trials, state, limit)
+        result = self._summariser.summarise(self._hypotheses, self._trials, state, limit)
         submodules = self._pool.submodules.warnings if self._pool else ()
         return dataclasses.replace(
             result,
@@ -308,11 +309,11 @@ class _Engine:
         )
 
     def _to_go(self) -> float | None:
-        standing, costs = self._inquiry.standing, self._costs()
-        if standing.runs_to_go is None or not any(trial.counts for trial in self._trials):
+        search, costs = self._hypotheses.state, self._costs()
+        if search.runs_to_go is None or not any(trial.counts for trial in self._trials):
             return None
-        runs = min(standing.runs_to_go, max(self._runs_left, 0))
-        builds = min(runs, standing.left.bit_length())
+        runs = min(search.runs_to_go, max(self._runs_left, 0))
+        builds = min(runs, search.left.bit_length())
         return (runs * costs.run + builds * costs.build) / self._slots
 
     def _publish(self, runner: Runner, changed: bool) -> None:

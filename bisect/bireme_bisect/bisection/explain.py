@@ -33,38 +33,38 @@ class Explainer:
         request: Request,
         scope: Scope,
         session: Session,
-        inquiry: HypothesisSet,
+        hypotheses: HypothesisSet,
         result: BisectResult,
     ) -> None:
         self._request, self._options, self._scope = request, request.options, scope
-        self._session, self._inquiry, self._result = session, inquiry, result
-        self._standing, self._judged = inquiry.standing, inquiry.leader.judged
+        self._session, self._hypotheses, self._result = session, hypotheses, result
+        self._state, self._judged = hypotheses.state, hypotheses.leader.judged
         self._old, self._new = ("broken", "fixed") if result.fix else ("good", "bad")
         self._failing = self._old if result.fix else self._new
         self._things = "values" if result.key else "commits"
 
     def answer(self, limit: str | None) -> Answer:
-        standing = self._standing
-        if limit and not self._inquiry.done:
+        state = self._state
+        if limit and not self._hypotheses.done:
             return self._unfinished(limit)
-        if blocked := self._inquiry.leader.blocked:
+        if blocked := self._hypotheses.leader.blocked:
             return self._untestable_end(blocked)
-        if standing.outcome is Outcome.FOUND:
+        if state.outcome is Outcome.FOUND:
             return self._off_the_path() or Answer("found")
-        if standing.outcome is Outcome.AMBIGUOUS:
-            count = max(sum(len(c.candidates) for c in standing.changes), 2)
+        if state.outcome is Outcome.AMBIGUOUS:
+            count = max(sum(len(c.candidates) for c in state.changes), 2)
             return Answer(
                 "ambiguous",
                 "skips",
                 f"Untestable {self._things} hide the change: it is one of "
-                f"{count if self._options.all else standing.left}.",
+                f"{count if self._options.all else state.left}.",
                 "Make them testable (--pin brings a file from today), or judge by their diffs."
                 if self._result.repo
                 else "The other failures below say why they could not be tested.",
             )
-        if standing.outcome is Outcome.NOT_REPRODUCED and standing.reason:
-            return Answer("not_reproduced", standing.reason.value, *self._not_reproduced())
-        if standing.reason is Reason.CONTRADICTION:
+        if state.outcome is Outcome.NOT_REPRODUCED and state.reason:
+            return Answer("not_reproduced", state.reason.value, *self._not_reproduced())
+        if state.reason is Reason.CONTRADICTION:
             return Answer("inconclusive", "contradiction", *self._contradiction())
         return Answer(
             "inconclusive",
@@ -91,7 +91,7 @@ class Explainer:
         side = self._new if trial.at == self._scope.new_end else self._old
         end = f"The {side} end, {self._short(trial.at)},"
         hint = f"Choose another {side} end. `bireme logs {self._run(trial)}` shows its output."
-        rules = self._inquiry.rules
+        rules = self._hypotheses.rules
         if trial.state == "failed" and self._options.match and side == self._failing:
             message = f"{end} fails, but its logs do not match {self._options.match}"
             hint = f"Check the expression against `bireme logs {self._run(trial)}`."
@@ -131,11 +131,11 @@ class Explainer:
         )
 
     def _not_reproduced(self) -> tuple[str, str]:
-        standing, result = self._standing, self._result
+        state, result = self._state, self._result
         old, new = self._shorts(self._scope.old_ends), self._short(self._scope.new_end)
-        if standing.reason is Reason.OLD_END_CHANGED:
-            return self._old_end_changed(self._scope.name(standing.points[0]))
-        if standing.reason is Reason.SWAPPED:
+        if state.reason is Reason.OLD_END_CHANGED:
+            return self._old_end_changed(self._scope.name(state.points[0]))
+        if state.reason is Reason.SWAPPED:
             was, now = ("passes", "fails") if result.fix else ("fails", "passes")
             flags = "--good {} --bad {}" if result.fix else "--broken {} --fixed {}"
             return (
@@ -147,7 +147,7 @@ class Explainer:
                 f"{flags.format(self._short(self._scope.old_ends[0]), new)}.",
             )
         if result.metric:
-            level = f" (about {standing.old:.4g})" if standing.old is not None else ""
+            level = f" (about {state.old:.4g})" if state.old is not None else ""
             return (
                 f"Both ends behave alike: {result.metric} is the same at {old} and {new}{level}.",
                 "Check that the job runs the code under test, or try ends that lie further apart.",
@@ -158,19 +158,19 @@ class Explainer:
                 "Check that the job runs the code under test.",
             )
         failed = next((j.trial for j in self._judged if j.verdict is Verdict.FAIL), None)
-        if standing.reason is Reason.ALIKE and failed:
+        if state.reason is Reason.ALIKE and failed:
             how = "" if self._options.deterministic else " about as often"
             return (
                 f"Both ends behave alike: {old} and {new} both fail{how}, "
                 f"with: {failed.description}",
                 self._missing(failed),
             )
-        passes = sum(j.trial.at in self._inquiry.rules.failing for j in self._judged)
+        passes = sum(j.trial.at in self._hypotheses.rules.failing for j in self._judged)
         ruled_out = ""
-        if standing.ruled_out is not None and not self._options.deterministic:
+        if state.ruled_out is not None and not self._options.deterministic:
             ruled_out = (
                 f" In {passes} runs it never showed the failure, which rules out rates of "
-                f"{standing.ruled_out:.1%} and more."
+                f"{state.ruled_out:.1%} and more."
             )
         return (
             f"Both ends behave alike: the {self._failing} end, {old if result.fix else new}, "
@@ -201,7 +201,7 @@ class Explainer:
         )
 
     def _contradiction(self) -> tuple[str, str]:
-        first, *rest = (self._short(self._scope.name(p)) for p in self._standing.points or (-1,))
+        first, *rest = (self._short(self._scope.name(p)) for p in self._state.points or (-1,))
         trust = "--deterministic" if self._options.deterministic else "--trust-failures"
         if not rest or rest[0] == first:
             return f"{first} gave results that contradict {trust}.", f"Leave out {trust}."
@@ -215,7 +215,7 @@ class Explainer:
         scope, commits = self._scope, self._request.commits
         if not isinstance(scope, CommitScope) or commits is None:
             return None
-        changed = (scope.name(change.point) for change in self._standing.changes)
+        changed = (scope.name(change.point) for change in self._state.changes)
         commit = next((name for name in changed if scope.off_path(name)), None)
         if commit is None:
             return None
@@ -246,7 +246,7 @@ class Explainer:
         return (*notes, *self._drift(), *self._path_note(answer))
 
     def _replaced(self) -> Iterator[tuple[str | None, str]]:
-        hidden = {self._scope.name(p) for c in self._standing.changes for p in c.candidates}
+        hidden = {self._scope.name(p) for c in self._state.changes for p in c.candidates}
         for j in self._judged:
             if j.verdict is Verdict.SKIP and j.trial.state == "failed" and j.trial.at in hidden:
                 if self._result.fix:
@@ -257,12 +257,12 @@ class Explainer:
 
     def _rivals(self) -> Iterator[tuple[str | None, str]]:
         """Other failures of the failing end that the passing end does not have."""
-        for rival in self._inquiry.hypotheses:
-            target, standing = rival.target, rival.search.standing()
-            if rival is self._inquiry.leader or not target or rival.refuted or rival.blocked:
+        for rival in self._hypotheses.members:
+            target, state = rival.target, rival.search.state()
+            if rival is self._hypotheses.leader or not target or rival.refuted or rival.blocked:
                 continue
             failed = {j.trial.at for j in rival.judged if j.verdict is Verdict.FAIL}
-            if standing.no_culprit < 0.1 and not failed & self._inquiry.rules.passing:
+            if state.no_culprit < 0.1 and not failed & self._hypotheses.rules.passing:
                 what = target.test or target.failure.message.partition("\n")[0].rstrip(".")
                 yield (
                     target.label,
@@ -271,7 +271,7 @@ class Explainer:
                 )
 
     def _hints(self) -> Iterator[tuple[str | None, str]]:
-        for hint in self._inquiry.leader.search.hints():
+        for hint in self._hypotheses.leader.search.hints():
             near = self._short(self._scope.name(hint.point))
             seen = next((j.trial for j in self._judged if j.label and j.label == hint.label), None)
             if seen and seen.state != "failed":
@@ -280,7 +280,7 @@ class Explainer:
             yield hint.label, f"There may be a second culprit: {what} near {near}. {_EVERY_CHANGE}"
 
     def _drift(self) -> Iterator[str]:
-        target = self._inquiry.leader.target
+        target = self._hypotheses.leader.target
         if target is None or target.test:
             return
         forms = {
@@ -302,14 +302,14 @@ class Explainer:
         if commits and commits.ends.unrelated:
             warnings.append("The ends have no history in common.")
         told = {j.trial.at for j in self._judged if j.verdict not in (Verdict.SKIP, Verdict.WASTED)}
-        if commits and self._standing.outcome in (Outcome.FOUND, Outcome.AMBIGUOUS):
+        if commits and self._state.outcome in (Outcome.FOUND, Outcome.AMBIGUOUS):
             warnings += [
                 f"{self._short(commit)} could not be tested, and is taken to be {self._old}."
                 for commit in (*commits.ends.old, *commits.ends.bases)
                 if commit not in told
             ]
         sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
-        if failure and sought and all(never_started(t, self._inquiry.rules) for t in sought):
+        if failure and sought and all(never_started(t, self._hypotheses.rules) for t in sought):
             warnings.append(
                 f"The failure is that a command or test could not be started (exit code "
                 f"{sought[0].exit_code}). If the test is missing from some commits, --pin it."

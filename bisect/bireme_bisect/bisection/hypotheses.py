@@ -31,7 +31,7 @@ class Hypothesis:
 
     @property
     def refuted(self) -> bool:
-        return self.search.standing().outcome is Outcome.NOT_REPRODUCED
+        return self.search.state().outcome is Outcome.NOT_REPRODUCED
 
 
 class HypothesisSet:
@@ -56,7 +56,7 @@ class HypothesisSet:
         self._trials = [t for t in trials if t.counts and t.reverting is None]
         likely = targets(self._trials, self.rules) if self.rules.learns else []
         self._searches = {t: s for t, s in self._searches.items() if t is None or t in likely}
-        self.hypotheses = [self._weigh(target) for target in likely]
+        self.members = [self._weigh(target) for target in likely]
         self.leader = self._lead()
 
     def _weigh(self, target: Target | None) -> Hypothesis:
@@ -83,22 +83,22 @@ class HypothesisSet:
         return hypothesis
 
     def _lead(self) -> Hypothesis:
-        alive = [h for h in self.hypotheses if not h.refuted and not h.blocked]
+        alive = [h for h in self.members if not h.refuted and not h.blocked]
         if alive:
             # Noise too can look like a step, where the regression takes the runs that would have
             # passed. The regression's own step is the surer one, by orders of magnitude.
-            return min(alive, key=lambda h: h.search.standing().no_culprit)
-        alike = [h for h in self.hypotheses if h.search.standing().reason is Reason.ALIKE]
-        if not self.hypotheses or (alike == self.hypotheses and not self.rules.deterministic):
+            return min(alive, key=lambda h: h.search.state().no_culprit)
+        alike = [h for h in self.members if h.search.state().reason is Reason.ALIKE]
+        if not self.members or (alike == self.members and not self.rules.deterministic):
             # Both ends have every failure seen so far, but a rarer one may still be to come.
             unseen = self._weigh(None)
-            if not self.hypotheses or not (unseen.refuted or unseen.blocked):
+            if not self.members or not (unseen.refuted or unseen.blocked):
                 return unseen
-        return next((h for h in self.hypotheses if h.refuted), self.hypotheses[0])
+        return next((h for h in self.members if h.refuted), self.members[0])
 
     @property
-    def standing(self) -> SearchState:
-        return self.leader.search.standing()
+    def state(self) -> SearchState:
+        return self.leader.search.state()
 
     @property
     def done(self) -> bool:
@@ -106,7 +106,7 @@ class HypothesisSet:
 
     @property
     def _concluded(self) -> bool:
-        return bool(self.leader.blocked or self.standing.outcome)
+        return bool(self.leader.blocked or self.state.outcome)
 
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
         if self._concluded:
@@ -118,7 +118,7 @@ class HypothesisSet:
     def matters(self, point: int) -> bool:
         if self._concluded:
             return point in self._second_chances()
-        rivals = [h for h in self.hypotheses if not h.refuted and not h.blocked]
+        rivals = [h for h in self.members if not h.refuted and not h.blocked]
         return any(h.search.matters(point) for h in (self.leader, *rivals))
 
     def _awaits_target(self, running: Sequence[int]) -> bool:
@@ -138,7 +138,7 @@ class HypothesisSet:
         if self.leader.blocked:
             doubted = {self._point_of(self.leader.blocked.at)}
         else:
-            doubted = {point for change in self.standing.changes for point in change.candidates}
+            doubted = {point for change in self.state.changes for point in change.candidates}
         tries: dict[int, list[Trial]] = {}
         for trial in self._trials:
             if (point := self._point_of(trial.at)) in doubted:

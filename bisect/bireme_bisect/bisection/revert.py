@@ -16,7 +16,7 @@ _MOST_FROM_ONE_VALUE = 2.5
 
 
 def revert_outcome(
-    runs: Sequence[Judged], standing: SearchState, confidence: float, *, deterministic: bool
+    runs: Sequence[Judged], state: SearchState, confidence: float, *, deterministic: bool
 ) -> RevertOutcome | None:
     """A sequential test between the two sides as the search learned them. None: run again."""
     told = [j for j in runs if j.verdict in (Verdict.PASS, Verdict.FAIL, Verdict.VALUE)]
@@ -25,9 +25,9 @@ def revert_outcome(
         return (
             "untestable" if hopeless or len(runs) >= (1 if deterministic else _MOST_LOST) else None
         )
-    if standing.old is None or standing.new is None:
+    if state.old is None or state.new is None:
         return "undecided"
-    odds = sum(_for_old(j, standing.old, standing.new, standing.noise) for j in told)
+    odds = sum(_for_old(j, state.old, state.new, state.noise) for j in told)
     if deterministic or abs(odds) >= math.log(confidence / (1 - confidence)):
         return "cured" if odds > 0 else "not_cured"
     return "undecided" if len(runs) >= _MOST_RUNS else None

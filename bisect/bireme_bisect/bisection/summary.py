@@ -1,4 +1,4 @@
-"""From the journal and the search's standing to a `BisectResult`."""
+"""From the journal and the search's state to a `BisectResult`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -59,15 +59,15 @@ class Summariser:
 
     def summarise(
         self,
-        inquiry: HypothesisSet,
+        hypotheses: HypothesisSet,
         trials: Sequence[Trial],
         state: BisectState,
         limit: Limit | None,
     ) -> BisectResult:
-        standing, leader = inquiry.standing, inquiry.leader
+        search, leader = hypotheses.state, hypotheses.leader
         sought = (j.trial.failure for j in leader.judged if j.verdict is Verdict.FAIL)
         over = state != "running"
-        suspects = standing.candidates if over else standing.candidates[:_SUSPECTS_WHILE_RUNNING]
+        suspects = search.candidates if over else search.candidates[:_SUSPECTS_WHILE_RUNNING]
         result = dataclasses.replace(
             self._first,
             state=state,
@@ -78,24 +78,24 @@ class Summariser:
             failure=leader.target.failure if leader.target else next(sought, None),
             other_failures=self._other_failures(leader.judged, trials),
             size=self._scope.space.size,
-            left=standing.left,
-            confidence=standing.confidence,
-            old=standing.old,
-            new=standing.new,
-            noise=standing.noise,
+            left=search.left,
+            confidence=search.confidence,
+            old=search.old,
+            new=search.new,
+            noise=search.noise,
             candidates=tuple(self._scope.name(suspect.point) for suspect in suspects),
-            history=self._history(inquiry, trials),
+            history=self._history(hypotheses, trials),
         )
-        result = dataclasses.replace(result, points=self._points(inquiry, result))
-        return self._conclude(inquiry, result, limit) if over else result
+        result = dataclasses.replace(result, points=self._points(hypotheses, result))
+        return self._conclude(hypotheses, result, limit) if over else result
 
     def _conclude(
-        self, inquiry: HypothesisSet, result: BisectResult, limit: Limit | None
+        self, hypotheses: HypothesisSet, result: BisectResult, limit: Limit | None
     ) -> BisectResult:
-        standing, scope = inquiry.standing, self._scope
-        explainer = Explainer(self._request, self._scope, self._session, inquiry, result)
+        search, scope = hypotheses.state, self._scope
+        explainer = Explainer(self._request, self._scope, self._session, hypotheses, result)
         answer = explainer.answer(limit)
-        changes = standing.changes if answer.outcome != "not_reproduced" else ()
+        changes = search.changes if answer.outcome != "not_reproduced" else ()
         if not self._request.options.all and answer.outcome != "found":
             changes = ()
         if answer.reason == "outside_path":
@@ -103,7 +103,7 @@ class Summariser:
         no_candidates = (
             answer.outcome == "found"
             or answer.reason == "outside_path"
-            or standing.outcome is Outcome.NOT_REPRODUCED
+            or search.outcome is Outcome.NOT_REPRODUCED
         )
         return dataclasses.replace(
             result,
@@ -111,16 +111,16 @@ class Summariser:
             reason=answer.reason,
             message=answer.message,
             hint=answer.hint,
-            culprits=tuple(self._culprit(change, inquiry, result) for change in changes),
-            candidates=() if no_candidates or inquiry.leader.blocked else result.candidates,
+            culprits=tuple(self._culprit(change, hypotheses, result) for change in changes),
+            candidates=() if no_candidates or hypotheses.leader.blocked else result.candidates,
             notes=explainer.notes(answer),
             warnings=explainer.warnings(),
         )
 
-    def _culprit(self, change: Change, inquiry: HypothesisSet, result: BisectResult) -> Culprit:
+    def _culprit(self, change: Change, hypotheses: HypothesisSet, result: BisectResult) -> Culprit:
         scope, name = self._scope, self._scope.name(change.point)
         failures: dict[str | None, Failure | None] = {None: None}
-        for judged in inquiry.leader.judged:
+        for judged in hypotheses.leader.judged:
             if judged.verdict is Verdict.FAIL:
                 failures.setdefault(judged.label, judged.trial.failure)
         before, after = failures.get(change.before), failures.get(change.after)
@@ -129,7 +129,7 @@ class Summariser:
             beside = scope.space.parents(change.point) if result.fix else (change.point,)
             near = (
                 judged.trial.failure
-                for judged in inquiry.leader.judged
+                for judged in hypotheses.leader.judged
                 if judged.verdict is Verdict.FAIL and scope.point(judged.trial.at) in beside
             )
             failure = next(near, result.failure)
@@ -153,9 +153,9 @@ class Summariser:
             merge_details=describe(scope.repository, merge) if merge else None,
         )
 
-    def _points(self, inquiry: HypothesisSet, result: BisectResult) -> tuple[Point, ...]:
+    def _points(self, hypotheses: HypothesisSet, result: BisectResult) -> tuple[Point, ...]:
         scope = self._scope
-        changes = (scope.name(change.point) for change in inquiry.standing.changes)
+        changes = (scope.name(change.point) for change in hypotheses.state.changes)
         names = {*result.candidates}
         if result.finished:
             names.update(scope.old_ends, (scope.new_end,), changes, (r.at for r in result.history))
@@ -163,17 +163,17 @@ class Summariser:
             self._subjects.update(subjects(scope.repository, sorted(unknown)))
         points = sorted(map(scope.point, names))
         inner = [point for point in points if point >= 0]
-        chances = dict(zip(inner, inquiry.leader.search.probabilities(inner), strict=True))
+        chances = dict(zip(inner, hypotheses.leader.search.probabilities(inner), strict=True))
         return tuple(
             Point(scope.name(p), p, chances.get(p, 0.0), self._subjects.get(scope.name(p)))
             for p in points
         )
 
-    def _history(self, inquiry: HypothesisSet, trials: Sequence[Trial]) -> tuple[Run, ...]:
-        judged = inquiry.leader.judged
+    def _history(self, hypotheses: HypothesisSet, trials: Sequence[Trial]) -> tuple[Run, ...]:
+        judged = hypotheses.leader.judged
         if reverts := [dataclasses.replace(t, at="") for t in trials if t.reverting and t.counts]:
             both = [*(j.trial for j in judged), *reverts]
-            judged = judged + judge(both, inquiry.rules, inquiry.leader.target)[len(judged) :]
+            judged = judged + judge(both, hypotheses.rules, hypotheses.leader.target)[len(judged) :]
         return tuple(self._run(j) for j in judged)
 
     def _run(self, judged: Judged) -> Run:

@@ -11,11 +11,11 @@ from filelock import FileLock, Timeout
 
 from bireme_bisect.git.command import GitError
 from bireme_bisect.git.overlay import Overlay, make_folders
-from bireme_bisect.git.paths import remove
 from bireme_bisect.git.repository import Repository, folder_name, plain_name
 from bireme_bisect.git.submodules import SubmoduleSources, declared_submodules
 from bireme_bisect.git.worktree import Worktree
 from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.store.files import remove
 from bireme_launcher.store.private import private_folder
 
 _UNUSED_FOR = 30 * 24 * 3600

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from bireme_bisect.git.command import Git, GitError
-from bireme_bisect.git.paths import in_environment, inside, remove
+from bireme_bisect.git.paths import in_environment, inside
+from bireme_bisect.git.products import is_data
 from bireme_bisect.git.repository import Repository
-from bireme_bisect.isolation.products import is_data
 from bireme_jobs.errors import InputError
+from bireme_launcher.store.files import remove
 
 # An untracked file may be a product of the user's own build. Under git, a checkout would leave
 # the sources newer than it, so that `make` builds it again; this date does the same.

@@ -12,9 +12,9 @@ from pathlib import Path
 from bireme_bisect.git.command import REPOSITORY_VARIABLES
 from bireme_bisect.git.overlay import Overlay
 from bireme_bisect.git.paths import in_environment, inside
+from bireme_bisect.git.products import is_data
 from bireme_bisect.git.repository import Repository
 from bireme_bisect.isolation.environment import as_text, named_variables
-from bireme_bisect.isolation.products import is_data
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import Command, JobSpec
 

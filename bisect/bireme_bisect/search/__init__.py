@@ -3,7 +3,7 @@
 Every mode is driven alike:
 
     search = Search(Graph(pairs, bad), Settings(Mode.DEFAULT))
-    while search.standing().outcome is None:
+    while search.state().outcome is None:
         for point in search.choose(slots=1):
             search.record(Observation(point, run(point)))
 
@@ -19,7 +19,7 @@ from collections.abc import Iterable, Sequence
 from bireme_bisect.search import parts
 from bireme_bisect.search.bayesian import BayesianSearch
 from bireme_bisect.search.binary import BinarySearch
-from bireme_bisect.search.cells import Scope
+from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.exact_changes import ExactChanges
 from bireme_bisect.search.model import (
     MAX_RANKED,
@@ -77,19 +77,19 @@ class Search:
         self._testability = Testability(skipped)
         old = list(range(OLD_END, -space.old_ends - 1, -1))
         ends = [*old, space.new_end] if self.settings.fix else [space.new_end, *old]
-        scope = Scope(((0, space.size),), tuple(old), tuple(ends))
+        subspace = Subspace(((0, space.size),), tuple(old), tuple(ends))
         exact = self.settings.mode is Mode.DETERMINISTIC
         self._method: BinarySearch | BayesianSearch | ExactChanges | WeighedChanges
         if self.settings.every_change:
             method = ExactChanges if exact else WeighedChanges
-            self._method = method(space, self._testability, scope, self.settings)
+            self._method = method(space, self._testability, subspace, self.settings)
         elif exact:
             self._method = BinarySearch(
-                space, self._testability, scope.region, ends, self.settings.fix
+                space, self._testability, subspace.region, ends, self.settings.fix
             )
         else:
-            self._method = BayesianSearch(space, self._testability, scope, self.settings)
-        self._standing: SearchState | None = None
+            self._method = BayesianSearch(space, self._testability, subspace, self.settings)
+        self._state: SearchState | None = None
         for observation in observations:
             self.record(observation)
 
@@ -100,7 +100,7 @@ class Search:
         self.observations.append(observation)
         self._testability.record(observation)
         self._method.record(observation)
-        self._standing = None
+        self._state = None
 
     def choose(
         self, slots: int = 1, running: Sequence[int] = (), costs: Costs | None = None
@@ -110,19 +110,19 @@ class Search:
         The ends come first, the one that should fail before the others. An end that is skipped
         is taken on trust. The list is empty only if there is an outcome or something is running.
         """
-        if slots < 1 or self.standing().outcome:
+        if slots < 1 or self.state().outcome:
             return []
         return self._method.choose(slots, running, costs or Costs())
 
     def matters(self, point: int) -> bool:
         """Whether a run in flight at this point can still tell anything."""
-        return self.standing().outcome is None and self._method.matters(point)
+        return self.state().outcome is None and self._method.matters(point)
 
-    def standing(self) -> SearchState:
+    def state(self) -> SearchState:
         """The outcome if there is one, and what is known so far."""
-        if self._standing is None:
-            self._standing = self._method.standing()
-        return self._standing
+        if self._state is None:
+            self._state = self._method.state()
+        return self._state
 
     def probabilities(self, points: Iterable[int]) -> list[float]:
         """For each point, the probability that a change came in there."""
@@ -132,5 +132,5 @@ class Search:
         """Signs, in the runs made so far, of other changes than the one found."""
         if self.settings.every_change:
             return ()
-        found = self.standing().changes
+        found = self.state().changes
         return parts.hints(self.space, self._testability, self.settings, self.observations, found)

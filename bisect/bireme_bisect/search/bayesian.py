@@ -10,8 +10,8 @@ from itertools import islice
 
 import numpy as np
 
-from bireme_bisect.search import probes, spans
-from bireme_bisect.search.cells import Cells, Scope
+from bireme_bisect.search import selection, spans
+from bireme_bisect.search.cells import Cells, Subspace
 from bireme_bisect.search.levels import fit_values
 from bireme_bisect.search.model import (
     MAX_RANKED,
@@ -48,36 +48,38 @@ def _discounted(probability: float, caution: float) -> float:
 
 
 class BayesianSearch:
-    """Finds one change in a scope. Under `every_change`, it may go in either direction."""
+    """Finds one change in a subspace. Under `every_change`, it may go in either direction."""
 
     def __init__(
         self,
         space: Space,
         testability: Testability,
-        scope: Scope,
+        subspace: Subspace,
         settings: Settings,
         no_culprit: float | None = None,
         leak: float = 1.0,
     ) -> None:
-        self._space, self._testability, self._scope, self._settings = (
+        self._space, self._testability, self._subspace, self._settings = (
             space,
             testability,
-            scope,
+            subspace,
             settings,
         )
         self._metric = settings.mode is Mode.METRIC
         self._no_culprit = no_culprit or _NO_CULPRIT[settings.mode]
         self._leak = leak
-        self._cells = Cells(space, scope)
+        self._cells = Cells(space, subspace)
         self._lines: list[int] = []
         self._values: list[float] = []
         self._runs: Counter[int] = Counter()
         self._failures: Counter[int] = Counter()
         self._label: str | None = None
         self._cached: tuple[Fit, Floats] | None = None
-        self._standing: tuple[tuple[int, Spans], SearchState] | None = None
-        tips = tuple(end for end in scope.ends if end not in scope.old)
-        self._failing, self._passing = (scope.old, tips) if settings.fix else (tips, scope.old)
+        self._state: tuple[tuple[int, Spans], SearchState] | None = None
+        tips = tuple(end for end in subspace.ends if end not in subspace.old)
+        self._failing, self._passing = (
+            (subspace.old, tips) if settings.fix else (tips, subspace.old)
+        )
 
     def record(self, observation: Observation) -> None:
         if self._metric and observation.value is not None:
@@ -113,7 +115,7 @@ class BayesianSearch:
         return self._cached
 
     def _unchecked(self) -> list[int]:
-        ends = self._scope.ends
+        ends = self._subspace.ends
         return [end for end in ends if not self._runs[end] and self._testability.testable(end)]
 
     def _ranking(self) -> list[int]:
@@ -128,16 +130,16 @@ class BayesianSearch:
         return ranking[: int(np.searchsorted(total, 0.99 * total[-1])) + 1]
 
     def _shortlist(self, costs: Costs) -> list[int]:
-        cells, scope = self._cells, self._scope
+        cells, subspace = self._cells, self._subspace
         mass = self._posterior()[1][: len(cells.pieces)]
-        allowed = spans.without(scope.region, self._testability.skipped)
-        near = [*costs.built, scope.region[-1][1] - 1]
+        allowed = spans.without(subspace.region, self._testability.skipped)
+        near = [*costs.built, subspace.region[-1][1] - 1]
         for row in self._ranking()[:2]:
             low, high = cells.pieces[row]
             near += [high - 1, *self._space.parents(low)]
         points = {*self._space.cuts(cells.pieces, mass / mass.sum(), _QUANTILES, allowed)}
         points.update(point for point in near if spans.holds(allowed, point))
-        points.update(filter(self._testability.testable, (*scope.old, *cells.columns)))
+        points.update(filter(self._testability.testable, (*subspace.old, *cells.columns)))
         # Of equal points the first is taken, so put the least run first.
         return sorted(points, key=lambda point: (self._runs[point], point))
 
@@ -164,19 +166,19 @@ class BayesianSearch:
         left = sum(pieces[row][1] - pieces[row][0] for row in self._plausible())
         chances = self._testability.chances(points, left)
         free, busy = slots - len(chosen), [*running, *chosen]
-        return chosen + probes.pick(self._cells, fit, mass, points, chances, free, busy, costs)
+        return chosen + selection.pick(self._cells, fit, mass, points, chances, free, busy, costs)
 
     def matters(self, point: int) -> bool:
         if point in self._unchecked() or point in self._silent_ends():
             return True
-        bits = probes.information(
+        bits = selection.information(
             self._cells, *self._posterior(), [point, *self._shortlist(Costs())]
         )
         return bool(bits[0] >= 0.02 * bits.max())
 
     def _divisible(self, cell: Spans) -> bool:
         size = spans.count(cell)
-        allowed = spans.without(self._scope.region, self._testability.skipped)
+        allowed = spans.without(self._subspace.region, self._testability.skipped)
         mass = np.array([(high - low) / size for low, high in cell])
         points = self._space.cuts(cell, mass, np.array([0.5]), allowed)
         return any(spans.both(cell, self._space.ancestors(p)) not in ((), cell) for p in points)
@@ -197,7 +199,7 @@ class BayesianSearch:
         proof = math.log2(min(max(1 - lead, 1 - confidence), 0.5) / (1 - confidence))
         old, new = (mass[:-1] @ fit.mean(table)[:-1] for table in (fit.old, fit.new))
         sides = np.array([old, new]) / mass[:-1].sum()
-        rate = probes.entropy(sides.mean(keepdims=True))[0] - probes.entropy(sides).mean()
+        rate = selection.entropy(sides.mean(keepdims=True))[0] - selection.entropy(sides).mean()
         return max(math.ceil((doubt + proof) / max(float(rate), 0.01)), 1)
 
     def _progress(self) -> SearchState:
@@ -206,7 +208,7 @@ class BayesianSearch:
         points = (point for row in plausible for point in range(*pieces[row]))
         listed = list(islice(points, _LISTED))
         ranked = tuple(map(Candidate, listed, self.probabilities(listed)))
-        standing = SearchState(
+        state = SearchState(
             confidence=ranked[0].probability,
             candidates=ranked,
             left=sum(pieces[row][1] - pieces[row][0] for row in plausible),
@@ -214,11 +216,11 @@ class BayesianSearch:
             runs_to_go=self._runs_to_go(ranked[0].probability),
         )
         if not self._lines:
-            return standing
+            return state
         old, new, noise = self._learned(int(mass.argmax()) if mass[-1] > 0.9 else plausible[0])
-        return replace(standing, old=old, new=new, noise=noise)
+        return replace(state, old=old, new=new, noise=noise)
 
-    def _found(self, standing: SearchState, ignoring: Spans = ()) -> SearchState | None:
+    def _found(self, state: SearchState, ignoring: Spans = ()) -> SearchState | None:
         cells, mass = self._cells, self._posterior()[1]
         rows = cells.alike(self._ranking()[0], ignoring)
         confidence = self._stated(float(mass[rows].sum()))
@@ -232,15 +234,15 @@ class BayesianSearch:
         before, after = (self._label, None) if old > new else (None, self._label)
         hidden = tuple(islice(spans.members(cell), MAX_RANKED)) if size > 1 else ()
         change = Change(cell[-1][1] - 1, confidence, before, after, old, new, hidden)
-        standing = replace(standing, confidence=confidence, changes=(change,), left=size)
+        state = replace(state, confidence=confidence, changes=(change,), left=size)
         if not hidden:
-            return replace(standing, outcome=Outcome.FOUND)
+            return replace(state, outcome=Outcome.FOUND)
         ranked = tuple(Candidate(point, confidence * (1 / size)) for point in hidden)
-        return replace(standing, outcome=Outcome.AMBIGUOUS, reason=Reason.SKIPS, candidates=ranked)
+        return replace(state, outcome=Outcome.AMBIGUOUS, reason=Reason.SKIPS, candidates=ranked)
 
-    def _not_reproduced(self, standing: SearchState) -> SearchState | None:
+    def _not_reproduced(self, state: SearchState) -> SearchState | None:
         wanted, mass = self._settings.confidence, self._posterior()[1]
-        ended = replace(standing, outcome=Outcome.NOT_REPRODUCED, candidates=(), left=0)
+        ended = replace(state, outcome=Outcome.NOT_REPRODUCED, candidates=(), left=0)
         if not self._metric and not self._failures:
             silent = self._silent_ends()
             passes = sum(self._runs[end] for end in silent) if silent else len(self._lines)
@@ -285,28 +287,28 @@ class BayesianSearch:
         mass = self._posterior()[1][: len(self._cells.pieces)]
         return sum(self._cells.pieces[int(mass.argmax())]) // 2
 
-    def standing(self) -> SearchState:
+    def state(self) -> SearchState:
         # Skips recorded elsewhere may end the search, so they are part of the key.
         key = len(self._lines), self._testability.skipped
-        if self._standing is None or self._standing[0] != key:
-            self._standing = key, self._judge()
-        return self._standing[1]
+        if self._state is None or self._state[0] != key:
+            self._state = key, self._judge()
+        return self._state[1]
 
     def _judge(self) -> SearchState:
-        standing = self._progress()
+        state = self._progress()
         if self._unchecked():
-            return standing
-        ended = self._found(standing) or self._not_reproduced(standing)
+            return state
+        ended = self._found(state) or self._not_reproduced(state)
         if not ended and self._testability.skipped:
             # A point that was run and then broke for good can never finish what it began to tell.
-            ended = self._found(standing, ignoring=self._testability.skipped)
+            ended = self._found(state, ignoring=self._testability.skipped)
         if ended:
             return replace(ended, runs_to_go=0)
-        if not any(map(self._testability.testable, self._scope.old)) and not self._shortlist(
+        if not any(map(self._testability.testable, self._subspace.old)) and not self._shortlist(
             Costs()
         ):
-            return replace(standing, outcome=Outcome.INCONCLUSIVE, reason=Reason.UNTESTABLE)
-        return standing
+            return replace(state, outcome=Outcome.INCONCLUSIVE, reason=Reason.UNTESTABLE)
+        return state
 
     def probabilities(self, points: Sequence[int]) -> list[float]:
         mass = self._posterior()[1][: len(self._cells.pieces)]

@@ -154,7 +154,7 @@ class BinarySearch:
                 return SearchState(Outcome.INCONCLUSIVE, Reason.CONTRADICTION, (point, min(later)))
         return None
 
-    def standing(self) -> SearchState:
+    def state(self) -> SearchState:
         objection = self._objection()
         if objection:
             return objection

@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Scope:
+class Subspace:
     """The part of a space in which one change is looked for."""
 
     region: Spans
@@ -36,15 +36,15 @@ class Cells:
     several old ends, a row for each follows: the change came before that end and the whole range.
     """
 
-    def __init__(self, space: Space, scope: Scope) -> None:
+    def __init__(self, space: Space, subspace: Subspace) -> None:
         self._space = space
-        self.pieces = scope.region
-        self.suspect_ends = scope.old if len(scope.old) > 1 else ()
+        self.pieces = subspace.region
+        self.suspect_ends = subspace.old if len(subspace.old) > 1 else ()
         self.columns: dict[int, int] = {}
         """For each point that was run, its line of `inside`."""
         self.inside: Flags = np.zeros((0, len(self.pieces) + len(self.suspect_ends)), bool)
         """Whether a point that was run has the change, if a row's hypothesis is true."""
-        self._log_size = math.log(spans.count(scope.region))
+        self._log_size = math.log(spans.count(subspace.region))
         self._measure()
 
     def _measure(self) -> None:

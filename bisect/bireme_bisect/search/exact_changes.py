@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bireme_bisect.search import spans
 from bireme_bisect.search.binary import BinarySearch
-from bireme_bisect.search.cells import Scope
+from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.model import (
     Change,
     Costs,
@@ -27,11 +27,11 @@ class ExactChanges:
     """Halves between two points whose results differ, cuts the range there, and goes on."""
 
     def __init__(
-        self, space: Space, testability: Testability, scope: Scope, settings: Settings
+        self, space: Space, testability: Testability, subspace: Subspace, settings: Settings
     ) -> None:
         self._space, self._testability = space, testability
-        self._survey = Survey(space, testability, scope)
-        self._whole = BinarySearch(space, testability, scope.region, scope.ends, settings.fix)
+        self._survey = Survey(space, testability, subspace)
+        self._whole = BinarySearch(space, testability, subspace.region, subspace.ends, settings.fix)
         self._results: dict[int, tuple[Verdict, str | None]] = {}
         self._twice: int | None = None
         self._cached: tuple[list[Change], BinarySearch | None, list[int]] | None = None
@@ -57,7 +57,7 @@ class ExactChanges:
                         return part, earlier, point
         return None
 
-    def _state(self) -> tuple[list[Change], BinarySearch | None, list[int]]:
+    def _current(self) -> tuple[list[Change], BinarySearch | None, list[int]]:
         """The changes found, the search for the next, and the points due besides."""
         changes: list[Change] = []
         while self._cached is None:
@@ -69,15 +69,15 @@ class ExactChanges:
             part, earlier, later = difference
             between = spans.both(self._space.ancestors(later), self._space.descendants(earlier))
             region = spans.both(part.points, between)
-            halving = BinarySearch(self._space, self._testability, region, (), fix=False)
+            binary = BinarySearch(self._space, self._testability, region, (), fix=False)
             for point in self._results:
                 if spans.holds(region, point):
-                    halving.record(
+                    binary.record(
                         Observation(point, Verdict.FAIL if point == later else Verdict.PASS)
                     )
-            found = halving.standing().changes
+            found = binary.state().changes
             if not found:
-                self._cached = changes, halving, self._survey.due((), ())
+                self._cached = changes, binary, self._survey.due((), ())
                 break
             (old, before), (new, after) = self._results[earlier], self._results[later]
             rates = float(old is Verdict.FAIL), float(new is Verdict.FAIL)
@@ -94,30 +94,30 @@ class ExactChanges:
         )
 
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
-        _, halving, due = self._state()
+        _, binary, due = self._current()
         chosen = [point for point in due if point not in running][:slots]
-        if halving:
-            chosen += halving.choose(slots - len(chosen), [*running, *chosen], costs)
+        if binary:
+            chosen += binary.choose(slots - len(chosen), [*running, *chosen], costs)
         return chosen
 
     def matters(self, point: int) -> bool:
         return point not in self._results
 
-    def standing(self) -> SearchState:
-        changes, halving, due = self._state()
+    def state(self) -> SearchState:
+        changes, binary, due = self._current()
         objection = self._objection()
         if objection:
             return objection
-        if halving or due:
-            return unfinished(halving.standing() if halving else SearchState(), changes, len(due))
+        if binary or due:
+            return unfinished(binary.state() if binary else SearchState(), changes, len(due))
         if changes:
             return summary(changes)
-        whole = self._whole.standing()
+        whole = self._whole.state()
         return whole if whole.outcome else SearchState(Outcome.INCONCLUSIVE, Reason.UNTESTABLE)
 
     def probabilities(self, points: Sequence[int]) -> list[float]:
-        changes, halving, _ = self._state()
+        changes, binary, _ = self._current()
         known = {p: 1 / len(c.candidates) for c in changes for p in c.candidates}
         known.update((change.point, 1.0) for change in changes if not change.candidates)
-        chances = halving.probabilities(points) if halving else [0.0] * len(points)
+        chances = binary.probabilities(points) if binary else [0.0] * len(points)
         return [known.get(point, chance) for point, chance in zip(points, chances, strict=True)]

@@ -137,7 +137,7 @@ def _fit_levels(inside: Flags, values: Floats) -> Fit:
     new_level = np.where(n_new > 0, new_level, old_level)
     evidence = marginal[:-1] - marginal[-1]
 
-    # To choose probes, a run is taken to tell only which side of the middle it falls on, and each
+    # To choose trials, a run is taken to tell only which side of the middle it falls on, and each
     # level to be a standard error up or down.
     lead = int(evidence.argmax())
     middle = (old_level[lead] + new_level[lead]) / 2

@@ -10,7 +10,7 @@ OLD_END = -1
 """The first old end. Further ones are -2, -3 and so on."""
 
 MAX_RANKED = 1000
-"""The most candidates that a standing lists."""
+"""The most candidates that a state lists."""
 
 
 class Mode(StrEnum):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from bireme_bisect.search import spans
 from bireme_bisect.search.bayesian import BayesianSearch
-from bireme_bisect.search.cells import Scope
+from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.model import Change, Hint, Mode, Observation, Settings, Verdict
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
@@ -64,11 +64,11 @@ class Hunt:
         self.seen = 0
         """How many of the search's observations it has been shown."""
         old = part.old_ends or (spans.without(part.points, testability.skipped)[0][0],)
-        scope = Scope(self.region(part, testability), old)
+        subspace = Subspace(self.region(part, testability), old)
         settings = replace(settings, every_change=True, fix=False)
         whole = part.points == ((0, space.size),) and bool(part.old_ends)
         prior = None if whole and settings.mode is Mode.METRIC else _NO_FURTHER_CHANGE
-        self.method = BayesianSearch(space, testability, scope, settings, prior, _LEAK)
+        self.method = BayesianSearch(space, testability, subspace, settings, prior, _LEAK)
 
     @staticmethod
     def region(part: Part, testability: Testability) -> Spans:

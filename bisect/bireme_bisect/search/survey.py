@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.cells import Scope
+from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.model import (
     Candidate,
     Change,
@@ -28,12 +28,12 @@ _SURVEY = np.arange(1, 8) / 8
 class Survey:
     """The points that are run once whatever the results: the ends, a survey, parts' corners."""
 
-    def __init__(self, space: Space, testability: Testability, scope: Scope) -> None:
-        self._space, self._testability, self._scope = space, testability, scope
+    def __init__(self, space: Space, testability: Testability, subspace: Subspace) -> None:
+        self._space, self._testability, self._subspace = space, testability, subspace
         self._surveys: dict[Spans, list[int]] = {}
 
     def landmarks(self) -> list[int]:
-        region, testability = self._scope.region, self._testability
+        region, testability = self._subspace.region, self._testability
         if testability.skipped not in self._surveys:
             allowed = spans.without(region, testability.skipped)
             cuts = (self._space.cuts(region, np.ones(1), at[None], allowed) for at in _SURVEY)
@@ -42,7 +42,7 @@ class Survey:
 
     def due(self, changes: Sequence[Change], parts: Sequence[Part]) -> list[int]:
         testability = self._testability
-        points = [*self._scope.ends, *self.landmarks()]
+        points = [*self._subspace.ends, *self.landmarks()]
         points += [parent for change in changes for parent in self._space.parents(change.point)]
         for part in parts:
             testable = spans.without(part.points, testability.skipped)
@@ -72,11 +72,11 @@ def summary(changes: Iterable[Change]) -> SearchState:
     )
 
 
-def unfinished(standing: SearchState, changes: Iterable[Change], due: int) -> SearchState:
+def unfinished(state: SearchState, changes: Iterable[Change], due: int) -> SearchState:
     return replace(
-        standing,
+        state,
         outcome=None,
         reason=None,
         changes=tuple(sorted(changes, key=lambda change: change.point)),
-        runs_to_go=max((standing.runs_to_go or 0) + due, 1),
+        runs_to_go=max((state.runs_to_go or 0) + due, 1),
     )

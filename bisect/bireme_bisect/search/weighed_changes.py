@@ -11,7 +11,7 @@ import numpy as np
 
 from bireme_bisect.search import spans
 from bireme_bisect.search.bayesian import BayesianSearch
-from bireme_bisect.search.cells import Scope
+from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.model import (
     Change,
     Costs,
@@ -42,12 +42,12 @@ class WeighedChanges:
     """
 
     def __init__(
-        self, space: Space, testability: Testability, scope: Scope, settings: Settings
+        self, space: Space, testability: Testability, subspace: Subspace, settings: Settings
     ) -> None:
         self._space, self._testability, self._settings = space, testability, settings
-        self._survey = Survey(space, testability, scope)
-        self._whole = BayesianSearch(space, testability, scope, settings)
-        self._failing = scope.old if settings.fix else (space.new_end,)
+        self._survey = Survey(space, testability, subspace)
+        self._whole = BayesianSearch(space, testability, subspace, settings)
+        self._failing = subspace.old if settings.fix else (space.new_end,)
         self._observations: list[Observation] = []
         self._found: list[Change] = []
         self._hunts: dict[tuple[Part, str | None], Hunt] = {}
@@ -86,10 +86,10 @@ class WeighedChanges:
     def _quiet(self, hunt: Hunt) -> bool:
         if hunt.method.no_culprit() >= self._settings.confidence:
             return True
-        standing = hunt.method.standing()
-        if self._settings.mode is not Mode.METRIC and standing.old and standing.new:
-            return max(standing.old, standing.new) < _STRAY or standing.outcome is not None
-        return standing.outcome is not None
+        state = hunt.method.state()
+        if self._settings.mode is not Mode.METRIC and state.old and state.new:
+            return max(state.old, state.new) < _STRAY or state.outcome is not None
+        return state.outcome is not None
 
     def _own_hunt(self, change: Change) -> Hunt | None:
         others = [other for other in self._found if other is not change]
@@ -125,7 +125,7 @@ class WeighedChanges:
         refuted: list[Change] = []
         for i, change in enumerate(self._found):
             hunt = self._own_hunt(change)
-            again = hunt.method.standing().changes if hunt else ()
+            again = hunt.method.state().changes if hunt else ()
             if again:
                 self._found[i], self._open = again[0], hunt
                 if again[0].point != change.point:
@@ -140,9 +140,9 @@ class WeighedChanges:
         # A change may seem unsure, or false, only because another beside it is still unknown.
         clear = [hunt for hunt in hunts if hunt.method.no_culprit() < 0.05]
         for hunt in clear[:3] or hunts[:1]:
-            if hunt.method.standing().changes:
+            if hunt.method.state().changes:
                 self._open = hunt
-                self._found += hunt.method.standing().changes
+                self._found += hunt.method.state().changes
                 return True
         self._open = next((h for h in (*clear, *unsure, *hunts) if not self._quiet(h)), None)
         if refuted and not (self._open and self._open in clear):
@@ -193,15 +193,15 @@ class WeighedChanges:
             return replace(change, before=_only_on(sides[0], sides[1]))
         return replace(change, after=_only_on(sides[1], sides[0])) if change.before else change
 
-    def standing(self) -> SearchState:
+    def state(self) -> SearchState:
         changes = list(map(self._named, self._found))
         due, method = self._due(), self._method()
         if method is None:
             done = summary(changes)
             return unfinished(done, changes, len(due)) if due else done
         if method is self._whole and not due:
-            return method.standing()
-        return unfinished(method.standing(), changes, len(due))
+            return method.state()
+        return unfinished(method.state(), changes, len(due))
 
     def probabilities(self, points: Sequence[int]) -> list[float]:
         methods = [hunt.method for hunt in map(self._own_hunt, self._found) if hunt]

@@ -32,25 +32,25 @@ def inquire(world, mode=Mode.DEFAULT, slots=1, **rules):
     """`world(point)` is the failure of a run there, or None."""
     deterministic = mode is Mode.DETERMINISTIC
     ends = frozenset({str(BAD)}), frozenset({str(GOOD)})
-    inquiry = HypothesisSet(
+    hypotheses = HypothesisSet(
         Line(SIZE + 1), int, Settings(mode), Rules(*ends, deterministic, **rules)
     )
     trials, running = [], []
-    while not inquiry.done:
-        running += inquiry.choose(slots - len(running), running, Costs())
+    while not hypotheses.done:
+        running += hypotheses.choose(slots - len(running), running, Costs())
         # The last to start ends first, so with several slots the failing end is slow to be heard.
         point = running.pop(-1 if len(trials) < 8 else 0)
         failure = world(point)
         state = "untestable" if failure is UNBUILDABLE else "failed" if failure else "succeeded"
         trials.append(Trial(len(trials) + 1, str(point), state, failure))
-        inquiry.update(trials)
+        hypotheses.update(trials)
         assert len(trials) < 1500
-    return inquiry, trials
+    return hypotheses, trials
 
 
-def culprit(inquiry):
-    assert inquiry.standing.outcome is Outcome.FOUND and not inquiry.leader.blocked
-    return inquiry.standing.changes[0].point
+def culprit(hypotheses):
+    assert hypotheses.state.outcome is Outcome.FOUND and not hypotheses.leader.blocked
+    return hypotheses.state.changes[0].point
 
 
 @pytest.mark.parametrize("slots", [1, 4])
@@ -65,16 +65,16 @@ def test_a_failure_that_the_good_end_shares_is_not_the_regression_though_it_came
                 return NOISE
             return CRASH if point >= 20 and rng.random() < 0.6 else None
 
-        inquiry, _ = inquire(world, slots=slots)
-        assert inquiry.leader.target.failure == CRASH
-        right += inquiry.standing.outcome is Outcome.FOUND and culprit(inquiry) == 20
+        hypotheses, _ = inquire(world, slots=slots)
+        assert hypotheses.leader.target.failure == CRASH
+        right += hypotheses.state.outcome is Outcome.FOUND and culprit(hypotheses) == 20
     assert right >= 7
 
 
 def test_noise_alone_blames_no_commit():
     rng = random.Random(1)
-    inquiry, _ = inquire(lambda point: NOISE if rng.random() < 0.4 else None)
-    assert (inquiry.standing.outcome, inquiry.standing.reason) == (
+    hypotheses, _ = inquire(lambda point: NOISE if rng.random() < 0.4 else None)
+    assert (hypotheses.state.outcome, hypotheses.state.reason) == (
         Outcome.NOT_REPRODUCED,
         Reason.ALIKE,
     )
@@ -84,18 +84,18 @@ def test_noise_alone_blames_no_commit():
 @pytest.mark.parametrize("slots", [1, 4])
 def test_a_failure_may_drift_with_the_code(mode, slots):
     assert CRASH.signature != REWORDED.signature
-    inquiry, _ = inquire(lambda p: None if p < 9 else CRASH if p < 25 else REWORDED, mode, slots)
-    assert culprit(inquiry) == 9
+    hypotheses, _ = inquire(lambda p: None if p < 9 else CRASH if p < 25 else REWORDED, mode, slots)
+    assert culprit(hypotheses) == 9
 
 
 def test_a_like_failure_that_the_good_end_has_is_not_drift():
-    inquiry, _ = inquire(lambda p: CRASH if p < 9 else REWORDED, Mode.DETERMINISTIC)
-    assert inquiry.leader.blocked.at == str(GOOD)
+    hypotheses, _ = inquire(lambda p: CRASH if p < 9 else REWORDED, Mode.DETERMINISTIC)
+    assert hypotheses.leader.blocked.at == str(GOOD)
 
 
 def test_a_persistent_other_failure_is_tried_thrice_at_most_and_steered_round():
-    inquiry, trials = inquire(lambda p: NOISE if 8 <= p <= 22 else CRASH if p >= 26 else None)
-    assert culprit(inquiry) == 26
+    hypotheses, trials = inquire(lambda p: NOISE if 8 <= p <= 22 else CRASH if p >= 26 else None)
+    assert culprit(hypotheses) == 26
     lost = [trial.at for trial in trials if trial.failure is NOISE]
     assert lost and max(map(lost.count, lost)) <= 3 and len(set(lost)) < 15
 
@@ -112,8 +112,8 @@ def test_a_build_that_failed_once_does_not_hide_the_culprit():
 
 
 def test_a_build_that_always_fails_is_tried_twice_at_most():
-    inquiry, trials = inquire(lambda p: UNBUILDABLE if p == 11 else CRASH if p >= 12 else None)
-    assert inquiry.standing.outcome is Outcome.AMBIGUOUS
+    hypotheses, trials = inquire(lambda p: UNBUILDABLE if p == 11 else CRASH if p >= 12 else None)
+    assert hypotheses.state.outcome is Outcome.AMBIGUOUS
     assert [trial.at for trial in trials].count("11") == 2
 
 
@@ -123,8 +123,8 @@ def test_a_test_that_always_fails_does_not_hide_the_one_that_broke(mode, slots):
     def world(point):
         return failing_tests("test_old", *(["test_new"] if point >= 7 else []))
 
-    inquiry, _ = inquire(world, mode, slots)
-    assert (culprit(inquiry), inquiry.leader.target.test) == (7, "t.py::test_new")
+    hypotheses, _ = inquire(world, mode, slots)
+    assert (culprit(hypotheses), hypotheses.leader.target.test) == (7, "t.py::test_new")
 
 
 def test_another_test_that_fails_for_a_while_says_nothing_of_ours():
@@ -142,14 +142,14 @@ def test_any_failure_takes_the_first_of_two():
         return None if point < 5 else NOISE if point < 8 else CRASH
 
     assert culprit(inquire(world, Mode.DETERMINISTIC, any_failure=True)[0]) == 5
-    (change,) = inquire(world, Mode.DETERMINISTIC)[0].standing.changes
+    (change,) = inquire(world, Mode.DETERMINISTIC)[0].state.changes
     assert change.candidates == (5, 6, 7, 8)
 
 
 @pytest.mark.parametrize("mode", [Mode.DETERMINISTIC, Mode.DEFAULT])
 def test_ends_given_the_wrong_way_round_are_recognised(mode):
-    inquiry, _ = inquire(lambda point: CRASH if point < 9 else None, mode)
-    assert inquiry.standing.reason is Reason.SWAPPED
+    hypotheses, _ = inquire(lambda point: CRASH if point < 9 else None, mode)
+    assert hypotheses.state.reason is Reason.SWAPPED
 
 
 def test_a_revert_needs_as_many_passes_as_the_failures_rate_calls_for():

@@ -28,7 +28,7 @@ def state(states, point):
 
 
 def story(search):
-    return [(change.point, change.before, change.after) for change in search.standing().changes]
+    return [(change.point, change.before, change.after) for change in search.state().changes]
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_each_change_is_found_with_its_failures(states, mode, rate, slots):
     rng, search = random.Random(0), every(mode, fix=bool(states[0]))
     drive(search, lambda p: result(p, (s := state(states, p)) and rng.random() < rate, s), slots)
     assert story(search) == list(zip(PLACES, states, states[1:], strict=False))
-    assert search.standing().outcome is Outcome.FOUND
+    assert search.state().outcome is Outcome.FOUND
     assert min(search.probabilities(culprits(search))) >= 0.99
 
 
@@ -65,7 +65,7 @@ def test_each_step_of_a_metric(levels, noise):
     rng, search = random.Random(0), every(Mode.METRIC)
     drive(search, lambda point: value(point, rng.gauss(state(levels, point), noise)))
     assert culprits(search) == list(PLACES[: len(levels) - 1])
-    found = [level for c in search.standing().changes for level in (c.old, c.new)]
+    found = [level for c in search.state().changes for level in (c.old, c.new)]
     expected = [level for pair in zip(levels, levels[1:], strict=False) for level in pair]  # noqa: RUF007
     assert found == pytest.approx(expected, abs=1.5 * noise)
 
@@ -94,8 +94,8 @@ def test_two_changes_in_a_history_with_merges(mode, seed):
 def test_skips_hide_one_change_and_not_the_other(mode):
     search, states = every(mode), (None, "A", "B")
     drive(search, lambda p: skip(p) if 99 <= p < 103 else result(p, s := state(states, p), s))
-    first, second = search.standing().changes
-    assert search.standing().outcome is Outcome.AMBIGUOUS
+    first, second = search.state().changes
+    assert search.state().outcome is Outcome.AMBIGUOUS
     assert (first.point, first.candidates) == (40, ())
     assert (second.before, second.after, second.candidates) == ("A", "B", tuple(range(99, 104)))
 
@@ -111,17 +111,17 @@ def test_a_failure_that_is_everywhere_is_no_change():
 def test_no_change_at_all(mode, fails, reason):
     search = every(mode)
     drive(search, lambda point: result(point, fails, "A"), budget=250)
-    assert (search.standing().outcome, search.standing().reason) == (Outcome.NOT_REPRODUCED, reason)
+    assert (search.state().outcome, search.state().reason) == (Outcome.NOT_REPRODUCED, reason)
 
 
 def test_trusted_results_that_disagree_are_reported():
     search = every(Mode.DETERMINISTIC)
     search.record(result(5, True, "A"))
     search.record(result(5, True, "B"))
-    assert (search.standing().reason, search.standing().points) == (Reason.CONTRADICTION, (5, 5))
+    assert (search.state().reason, search.state().points) == (Reason.CONTRADICTION, (5, 5))
     search = every(Mode.DETERMINISTIC, Graph([("a", [])], "a", old_ends=2))
     drive(search, lambda point: result(point, point != -1, "A"))
-    assert (search.standing().reason, search.standing().points) == (Reason.OLD_END_CHANGED, (-2,))
+    assert (search.state().reason, search.state().points) == (Reason.OLD_END_CHANGED, (-2,))
 
 
 @pytest.mark.parametrize(("levels", "hints"), [((0, 10, 20), 1), ((0, 10), 0)])

@@ -47,9 +47,9 @@ def test_random_histories_with_skips_agree_with_brute_force(seed):
         slots=rng.choice([1, 1, 2, 5]),
         build=rng.choice([0, 10]),
     )
-    expected, standing = hidden_with(truth, culprit, broken), search.standing()
-    assert {candidate.point for candidate in standing.candidates} == expected
-    assert standing.outcome is (Outcome.FOUND if len(expected) == 1 else Outcome.AMBIGUOUS)
+    expected, state = hidden_with(truth, culprit, broken), search.state()
+    assert {candidate.point for candidate in state.candidates} == expected
+    assert state.outcome is (Outcome.FOUND if len(expected) == 1 else Outcome.AMBIGUOUS)
     ran = [observation.point for observation in search.observations]
     assert len(ran) == len(set(ran))
     assert not known & set(ran)
@@ -103,7 +103,7 @@ def test_a_broken_stretch_is_stepped_over():
 def test_a_wasted_run_is_no_evidence_and_an_end_is_tried_again():
     search = Search(Line(11), EXACT, [Observation(9, Verdict.WASTED)])
     assert search.choose() == [9]
-    assert search.standing().left == 10
+    assert search.state().left == 10
 
 
 @pytest.mark.parametrize(
@@ -123,16 +123,16 @@ def test_ends_that_do_not_frame_a_change_are_reported(failing, fix, reason):
     graph = Graph([(str(i), [str(i - 1)]) for i in range(10)], "9", old_ends=2)
     search = Search(graph, Settings(Mode.DETERMINISTIC, fix=fix))
     assert drive(search, lambda point: result(point, point in failing)) == 3
-    assert (search.standing().outcome, search.standing().reason) == (Outcome.NOT_REPRODUCED, reason)
+    assert (search.state().outcome, search.state().reason) == (Outcome.NOT_REPRODUCED, reason)
     if reason is Reason.OLD_END_CHANGED:
-        assert search.standing().points == (-2,)
+        assert search.state().points == (-2,)
 
 
 @pytest.mark.parametrize("later", [3, 6])
 def test_a_pass_at_or_after_a_failure_is_a_contradiction(later):
-    standing = Search(Line(11), EXACT, [result(3, True), passed(later)]).standing()
-    assert (standing.outcome, standing.reason) == (Outcome.INCONCLUSIVE, Reason.CONTRADICTION)
-    assert standing.points == (3, later)
+    state = Search(Line(11), EXACT, [result(3, True), passed(later)]).state()
+    assert (state.outcome, state.reason) == (Outcome.INCONCLUSIVE, Reason.CONTRADICTION)
+    assert state.points == (3, later)
 
 
 def test_one_bug_on_two_branches_does_not_put_the_blame_on_their_fork():

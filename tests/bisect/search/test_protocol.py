@@ -34,7 +34,7 @@ def test_a_search_always_has_an_outcome_or_something_to_run(seed):
     running = []
     for _ in range(25):
         assert all(0 <= chance <= 1 for chance in search.probabilities(points))
-        if search.standing().outcome:
+        if search.state().outcome:
             assert search.choose(slots) == []
             break
         costs = Costs(rng.choice([0, 1]), rng.choice([0, 5]), points[::2])

@@ -58,7 +58,7 @@ def test_stated_confidence_is_calibrated(mode):
 
         search = Search(Line(17), Settings(mode, confidence=0.7))
         drive(search, run)
-        stated.append(search.standing().confidence)
+        stated.append(search.state().confidence)
         right.append(culprits(search) == [culprit])
     claimed = statistics.fmean(stated)
     error = math.sqrt(claimed * (1 - claimed) / len(stated))
@@ -75,9 +75,9 @@ def test_histories_with_merges_and_skips_agree_with_brute_force(mode, seed):
     run = world(mode, rng, lambda point: culprit in truth[point], fix)
     search = Search(graph, Settings(mode, 0.999, fix=fix))
     drive(search, lambda p: skip(p) if p in broken else run(p), slots=rng.choice([1, 4]))
-    (change,) = search.standing().changes
+    (change,) = search.state().changes
     assert set(change.candidates or [change.point]) == hidden_with(truth, culprit, broken)
-    assert search.standing().outcome is (Outcome.AMBIGUOUS if change.candidates else Outcome.FOUND)
+    assert search.state().outcome is (Outcome.AMBIGUOUS if change.candidates else Outcome.FOUND)
 
 
 @pytest.mark.parametrize("mode", WEIGHED)
@@ -100,7 +100,7 @@ def test_the_state_is_a_function_of_the_observations(mode, every_change):
             search.record(run(point))
         again = Search(Line(65), settings, search.observations)
         assert again.choose(3, [5]) == search.choose(3, [5])
-        assert repr(again.standing()) == repr(search.standing())
+        assert repr(again.state()) == repr(search.state())
         assert again.probabilities(range(64)) == search.probabilities(range(64))
 
 
@@ -116,8 +116,8 @@ def test_both_rates_are_learned():
     rng = random.Random(0)
     runs = [result(p, rng.random() < (0.6 if p >= 5 else 0.1)) for p in list(range(-1, 10)) * 60]
     search = Search(Line(11), observations=runs)
-    assert search.standing().old == pytest.approx(0.1, abs=0.04)
-    assert search.standing().new == pytest.approx(0.6, abs=0.06)
+    assert search.state().old == pytest.approx(0.1, abs=0.04)
+    assert search.state().new == pytest.approx(0.6, abs=0.06)
     assert search.probabilities([4, 5, OLD_END]) == pytest.approx([0, 1, 0], abs=0.01)
 
 
@@ -126,10 +126,10 @@ def test_both_rates_are_learned():
 def test_a_failure_that_never_shows_is_given_up_after_a_hundred_passes(mode, fix):
     search = Search(Line(257), Settings(mode, fix=fix))
     drive(search, passed, budget=120)
-    standing, end = search.standing(), OLD_END if fix else 255
-    assert (standing.outcome, standing.reason) == (Outcome.NOT_REPRODUCED, Reason.NEVER_FAILED)
+    state, end = search.state(), OLD_END if fix else 255
+    assert (state.outcome, state.reason) == (Outcome.NOT_REPRODUCED, Reason.NEVER_FAILED)
     assert sum(o.point == end for o in search.observations) == 100
-    assert (1 - standing.ruled_out) ** 100 == pytest.approx(0.05)
+    assert (1 - state.ruled_out) ** 100 == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize("mode", [Mode.DEFAULT, Mode.TRUST_FAILURES])
@@ -147,10 +147,10 @@ def test_no_culprit_is_invented(mode, rate, old_ends, reason):
     graph = Graph([(str(i), [str(i - 1)]) for i in range(40)], "39", old_ends)
     search = Search(graph, Settings(mode))
     drive(search, lambda point: result(point, rng.random() < rate(point)), budget=300)
-    assert (search.standing().outcome, search.standing().reason) == (Outcome.NOT_REPRODUCED, reason)
-    assert search.standing().changes == ()
+    assert (search.state().outcome, search.state().reason) == (Outcome.NOT_REPRODUCED, reason)
+    assert search.state().changes == ()
     if reason is Reason.OLD_END_CHANGED:
-        assert search.standing().points == (-2,)
+        assert search.state().points == (-2,)
 
 
 @pytest.mark.parametrize("mode", list(Mode))
@@ -158,13 +158,13 @@ def test_no_culprit_is_invented(mode, rate, old_ends, reason):
 def test_a_range_where_nothing_can_be_run_ends(mode, every_change):
     search = Search(Line(9), Settings(mode, every_change=every_change))
     drive(search, skip, budget=10)
-    assert search.standing().outcome in (Outcome.AMBIGUOUS, Outcome.INCONCLUSIVE)
+    assert search.state().outcome in (Outcome.AMBIGUOUS, Outcome.INCONCLUSIVE)
 
 
 def test_a_point_that_breaks_after_one_run_does_not_hold_the_search_up():
     search = Search(Line(21), observations=[passed(7), skip(7)])
     drive(search, world(Mode.DEFAULT, random.Random(1), lambda point: point >= 8), budget=100)
-    assert search.standing().changes[0].candidates == (7, 8)
+    assert search.state().changes[0].candidates == (7, 8)
 
 
 def test_broken_stretches_and_points_that_waste_runs_are_avoided():
@@ -199,10 +199,10 @@ def test_a_run_far_behind_the_suspects_stops_mattering():
 def test_a_metric_may_have_any_scale(level, step):
     rng, search = random.Random(0), Search(Line(257), METRIC)
     drive(search, lambda p: value(p, level + step * rng.gauss(p >= 99, 0.25)), budget=30)
-    standing = search.standing()
+    state = search.state()
     assert culprits(search) == [99]
-    assert (standing.new - standing.old) / step == pytest.approx(1, abs=0.3)
-    assert standing.noise / abs(step) == pytest.approx(0.25, abs=0.12)
+    assert (state.new - state.old) / step == pytest.approx(1, abs=0.3)
+    assert state.noise / abs(step) == pytest.approx(0.25, abs=0.12)
 
 
 @pytest.mark.parametrize(
@@ -239,5 +239,5 @@ def test_awkward_metrics(old, new, budget):
 def test_a_metric_with_one_level_has_no_culprit(draw, budget):
     rng, search = random.Random(0), Search(Line(33), METRIC)
     drive(search, lambda point: value(point, draw(rng)), slots=4, budget=budget)
-    assert search.standing().outcome is Outcome.NOT_REPRODUCED
-    assert search.standing().reason is Reason.ALIKE
+    assert search.state().outcome is Outcome.NOT_REPRODUCED
+    assert search.state().reason is Reason.ALIKE

@@ -27,7 +27,7 @@ def show_bisect(console: Console, result: BisectResult) -> None:
 
     if not result.finished:
         console.print(f"Bisect {result.id} is {result.state}: {printable(question(result))}")
-        row("So far", [standing_line(result)] if result.runs else [])
+        row("So far", [state_line(result)] if result.runs else [])
         row("Waiting for", [result.waiting_for] if result.waiting_for else [])
         row("Next", [f"`bireme status {result.id}` shows it; `bireme stop {result.id}` ends it."])
         return
@@ -56,7 +56,7 @@ def question(result: BisectResult) -> str:
     return f"{things} from {ends} to {result.short(result.new_end)}"
 
 
-def standing_line(result: BisectResult) -> str:
+def state_line(result: BisectResult) -> str:
     """Where a running search stands."""
     parts = [f"{result.left:,} left"]
     if result.candidates:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from bireme.views.terminal.bisect import level, question, standing_line
+from bireme.views.terminal.bisect import level, question, state_line
 from bireme.views.terminal.text import console, duration, printable
 from bireme_bisect.bisection.result import BisectResult, Run
 
@@ -48,7 +48,7 @@ class _View:
         if result.waiting_for:
             self._out.print(printable(f"Waiting for {result.waiting_for}"), style="dim")
 
-    def _line(self, result: BisectResult, run: Run, with_standing: bool) -> Text:
+    def _line(self, result: BisectResult, run: Run, with_state: bool) -> Text:
         verdict = run.verdict if run.verdict != "value" else level(result, run.value or 0.0)
         line = Text.assemble(
             (f"{run.id.partition('.')[2]:>4}  ", "dim"),
@@ -58,8 +58,8 @@ class _View:
         )
         if run.verdict not in ("pass", "value"):
             line.append("  " + printable(run.description)[:80])
-        if with_standing:
-            line.append(f"  [{printable(standing_line(result))}]", "dim")
+        if with_state:
+            line.append(f"  [{printable(state_line(result))}]", "dim")
         return line
 
     def __rich__(self) -> Text:
@@ -69,7 +69,7 @@ class _View:
         running = ", ".join(map(result.short, result.running))
         waited = duration(time.monotonic() - self._since)
         return Text.assemble(
-            (printable(standing_line(result)), "bold"),
+            (printable(state_line(result)), "bold"),
             (printable(f"\nrunning {running} ({waited})"), "dim"),
         )
 

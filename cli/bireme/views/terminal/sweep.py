@@ -58,7 +58,7 @@ def show_sweep(console: "Console", result: SweepResult) -> None:
         console.print(printable(f"Not run, {counted(count, 'cell')}: {reason}"), style="yellow")
     for warning in result.warnings:
         console.print(printable(f"warning: {warning}"), style="yellow")
-    console.print(printable(f"Sweep {result.id} of {result.name} {standing(result)}."))
+    console.print(printable(f"Sweep {result.id} of {result.name} {state_text(result)}."))
     if not result.finished:
         watch = f"`bireme status {result.id}` shows it; `bireme stop {result.id}` ends it."
         console.print(watch, style="cyan")
@@ -66,7 +66,7 @@ def show_sweep(console: "Console", result: SweepResult) -> None:
         console.print(printable(after), style="cyan")
 
 
-def standing(result: SweepResult) -> str:
+def state_text(result: SweepResult) -> str:
     """What follows the sweep's name in a sentence."""
     failed = f"{result.failures:,} failed" if result.failures else "none failed"
     if result.cluster_faults:
