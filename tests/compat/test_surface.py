@@ -1,7 +1,10 @@
 """All that a release offered to programs is still offered."""
 
+import subprocess
+import sys
 import types
 from dataclasses import field, make_dataclass
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -27,6 +30,13 @@ def test_names_signatures_fields_flags_and_job_keys_stay():
 
 def test_exit_codes_json_keys_and_variables_stay(fresh_bireme, tmp_path):
     assert_compatible("tour.yaml", tour.describe(fresh_bireme, tmp_path))
+
+
+def test_a_users_program_still_runs(bireme, tmp_path):
+    tour.make_repository(tmp_path)
+    program = [sys.executable, "-P", Path(__file__).with_name("program.py")]
+    done = subprocess.run(program, cwd=tmp_path, env=bireme.env, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 
 
 def exporting(**names):
