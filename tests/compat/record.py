@@ -2,8 +2,9 @@
 
 With the release installed, and from the repository's root:
 
-    PYTHONPATH=tests python -m compat.record tests/stored/release-NAME
+    PYTHONPATH=tests python -m compat.record tests/stored/release-NAME 127.0.0.1:6379
 
+The address is that of a Ray cluster of your own, which gets one detached run.
 The tests find the new folder by its name. A part that is there already is left as it is.
 """
 
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from compat import surface, tour
+from compat import samples, surface, tour
 from support.cli import Bireme
 
 
@@ -37,11 +38,25 @@ def record_tour(path):
             bireme("cluster", "down")
 
 
-PARTS = {"surface.yaml": record_surface, "tour.yaml": record_tour}
+def record_model(path):
+    from compat import placed  # late, so that the other parts need no PyTorch
 
-if __name__ == "__main__":
-    release = Path(sys.argv[1]).absolute()
+    placed.record_model(path)
+
+
+def main(release, address):
+    parts = {
+        "surface.yaml": record_surface,
+        "tour.yaml": record_tour,
+        "home": samples.record_runs,
+        "detached": lambda path: samples.record_detached(path, address),
+        "model.pt": record_model,
+    }
     release.mkdir(exist_ok=True)
-    for name, record in PARTS.items():
+    for name, record in parts.items():
         if not (release / name).exists():
             record(release / name)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute(), sys.argv[2])
