@@ -1,13 +1,14 @@
 """YAML or JSON text to a tree of values.
 
-The tree is built from the parser's events, so that scalars stay as typed, repeated keys are
-seen, and the limits hold before anything has grown.
+PyYAML composes the nodes, and they are never constructed, so that scalars stay as typed and
+repeated keys are seen.
 """
 
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import yaml
@@ -28,11 +29,11 @@ def parse(text: str, locate: Callable[[int], str]) -> Value:
     if _is_json(text):
         # JSON may be indented with tabs, and has none inside its strings.
         text = text.replace("\t", " ")
-    reader = _Reader(text, locate)
     try:
-        return reader.document()
+        loader: Any = partial(_Loader, locate=locate)
+        documents = [_tree(node, locate) for node in yaml.compose_all(text, loader)]
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, reader.lines, locate) from None
+        raise _explain(error, _BREAK.split(text), locate) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(
@@ -40,11 +41,10 @@ def parse(text: str, locate: Callable[[int], str]) -> Value:
             f"U+{ord(text[error.position]):04X}.",
             "Remove it.",
         ) from None
-    except (ValueError, OverflowError):
-        # The scanner hands the number of a \U escape straight to chr().
-        raise InputError(
-            f"{locate(reader.line)}: an escape here is not a character.", _QUOTE_IT
-        ) from None
+    jobs = [document for document in documents if not document.null]
+    if len(jobs) > 1:
+        raise jobs[1].error((), "a second document begins here.", "Keep one job a file.")
+    return jobs[0] if jobs else Value("", locate(1), null=True)
 
 
 def _is_json(text: str) -> bool:
@@ -54,151 +54,130 @@ def _is_json(text: str) -> bool:
         return False
 
 
-@dataclass(frozen=True)
-class _Anchor:
-    value: Value
-    values: int
-    characters: int
+# Not the C loader: it is absent from some installs, and accepts other things.
+class _Loader(yaml.SafeLoader):
+    """Checks each node as it is read, so that the limits hold before anything has grown."""
 
-
-class _Reader:
     def __init__(self, text: str, locate: Callable[[int], str]) -> None:
-        self.text = text
-        self.lines = _BREAK.split(text)
-        self.locate = locate
-        # Not the C parser: it is absent from some installs, and accepts other things.
-        self.events = yaml.parse(text, yaml.SafeLoader)
-        self.anchors: dict[str, _Anchor] = {}
-        self.line = 1
-        self.values = 0
-        self.characters = 0
+        super().__init__(text)
+        self.text, self.locate = text, locate
+        self.depth = self.values = self.characters = 0
+        # The values and characters in each finished node, with its aliases expanded.
+        self.sizes: dict[yaml.Node, tuple[int, int]] = {}
 
-    def next(self) -> Any:
-        event: Any = next(self.events)
-        self.line = event.start_mark.line + 1
-        return event
-
-    def error(self, message: str, hint: str | None = None) -> InputError:
-        return InputError(f"{self.locate(self.line)}: {message}", hint)
-
-    def document(self) -> Value:
-        found = Value("", self.locate(1), null=True)
-        while not isinstance(event := self.next(), yaml.StreamEndEvent):
-            if isinstance(event, yaml.NodeEvent):
-                value = self.value(event, 0)
-                if found.null:
-                    found = value
-                elif not value.null:
-                    raise value.error((), "a second document begins here.", "Keep one job a file.")
-        return found
-
-    def value(self, event: Any, depth: int) -> Value:
-        if isinstance(event, yaml.AliasEvent):
-            return self.alias(event)
-        if depth > MAX_NESTING:
-            raise self.error(f"nested more than {MAX_NESTING} levels deep.")
-        if event.tag is not None and event.tag not in _TAGS:
-            raise self.error(f"YAML reads {quote(event.tag)} as a tag.", _QUOTE_IT)
-        where, values, characters = self.locate(self.line), self.values, self.characters
-        self.grow(1, len(getattr(event, "value", "")))
-        if isinstance(event, yaml.ScalarEvent):
-            plain = event.style is None and event.tag != "tag:yaml.org,2002:str"
-            value = Value(self.scalar(event), where, plain and event.value in NULLS)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            items = []
-            while not isinstance(item := self.next(), yaml.SequenceEndEvent):
-                items.append(self.value(item, depth + 1))
-            value = Value(items, where)
-        else:
-            value = Value(self.mapping(depth), where)
-        if event.anchor is not None:
-            self.anchors[event.anchor] = _Anchor(
-                value, self.values - values, self.characters - characters
-            )
-        return value
-
-    def grow(self, values: int, characters: int) -> None:
-        self.values += values
-        self.characters += characters
-        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
-            raise self.error(
-                f"with its aliases expanded, the job has more than {MAX_VALUES:,} values "
-                f"or {MAX_CHARACTERS:,} characters."
-            )
-
-    def alias(self, event: Any) -> Value:
-        anchor = self.anchors.get(event.anchor)
-        if anchor is None:
-            raise self.error(
-                f"*{shorten(event.anchor)} is an alias, and no anchor of that name ends before it.",
-                "If it is a pattern, put it in quotes.",
-            )
-        self.grow(anchor.values, anchor.characters)
-        return anchor.value
-
-    def scalar(self, event: Any) -> str:
-        if event.style not in ("'", '"'):
-            self.check_unquoted(event)
+    def fetch_more_tokens(self) -> None:
         try:
-            # JSON writes a character beyond U+FFFF as two escapes.
-            text: str = event.value.encode("utf-16-le", "surrogatepass").decode("utf-16-le")
-        except UnicodeError:
-            raise self.error("this value is not valid Unicode text.") from None
-        return text
+            super().fetch_more_tokens()
+        except (ValueError, OverflowError):
+            # The scanner hands the number of a \U escape straight to chr().
+            where = self.locate(self.line + 1)
+            raise InputError(f"{where}: an escape here is not a character.", _QUOTE_IT) from None
 
-    def check_unquoted(self, event: Any) -> None:
-        """These would parse, and mean something else than they seem to."""
-        start = event.start_mark
-        lines = _BREAK.split(self.text[start.index : event.end_mark.index])
-        for number, line in enumerate(lines, self.line):
-            if odd := ODD_SPACE.search(line):
-                raise odd_space(self.locate(number), odd[0])
-            if event.style is not None:
-                continue
-            if WIDE_COLON_KEY.match(line) and (number > self.line or self.leads(start)):
-                raise wide_colon(self.locate(number))
-        if event.style is None and re.fullmatch("[“”‘’].*[“”‘’]", event.value):
-            raise self.error("this value is in curly quotes.", "Type straight ones: ' or \".")
-
-    def leads(self, mark: Any) -> bool:
-        return mark.column < 200 and not self.lines[mark.line][: mark.column].strip()
-
-    def mapping(self, depth: int) -> dict[str, Value]:
-        own: dict[str, Value] = {}
-        merged: dict[str, Value] = {}
-        while not isinstance(event := self.next(), yaml.MappingEndEvent):
-            where = self.locate(self.line)
-            key = self.value(event, depth + 1).data
-            if not isinstance(key, str):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        where = self.locate(event.start_mark.line + 1)
+        values, characters = self.values, self.characters
+        self.grow(where, *self.admit(event, where))
+        self.depth += 1
+        node: Any = super().compose_node(parent, index)
+        self.depth -= 1
+        self.sizes[node] = self.values - values, self.characters - characters
+        if isinstance(parent, yaml.MappingNode) and index is None:
+            if not isinstance(node, yaml.ScalarNode):
                 raise InputError(
                     f"{where}: a key must be text.",
                     "Job files have no {{ templates }}; put a value that begins with { in quotes.",
                 )
-            if "：" in key:
+            if "：" in node.value:
                 raise wide_colon(where)
-            value = self.value(self.next(), depth + 1)
-            if key == "<<" and getattr(event, "style", None) is None:
-                for name, item in _merge(value, where).items():
-                    merged.setdefault(name, item)
-            elif key in own:
-                raise InputError(
-                    f"{where}: repeated key {quote(key)}, first at {own[key].where}.",
-                    "Keep one of them.",
-                )
+        return node
+
+    def admit(self, event: Any, where: str) -> tuple[int, int]:
+        """Refuse the node that begins with `event`, or say what it adds to the job's size."""
+        if isinstance(event, yaml.AliasEvent):
+            if self.anchors.get(event.anchor) in self.sizes:
+                return self.sizes[self.anchors[event.anchor]]
+            raise InputError(
+                f"{where}: *{shorten(str(event.anchor))} is an alias, "
+                "and no anchor of that name ends before it.",
+                "If it is a pattern, put it in quotes.",
+            )
+        if self.depth > MAX_NESTING:
+            raise InputError(f"{where}: nested more than {MAX_NESTING} levels deep.")
+        if event.tag is not None and event.tag not in _TAGS:
+            raise InputError(f"{where}: YAML reads {quote(event.tag)} as a tag.", _QUOTE_IT)
+        if isinstance(event, yaml.ScalarEvent) and event.style not in ("'", '"'):
+            self.check_unquoted(event, where)
+        # YAML lets an anchor's name be used again, and PyYAML does not.
+        self.anchors.pop(event.anchor, None)
+        return 1, len(getattr(event, "value", ""))
+
+    def grow(self, where: str, values: int, characters: int) -> None:
+        self.values += values
+        self.characters += characters
+        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS:
+            raise InputError(
+                f"{where}: with its aliases expanded, the job has more than {MAX_VALUES:,} values "
+                f"or {MAX_CHARACTERS:,} characters."
+            )
+
+    def check_unquoted(self, event: Any, where: str) -> None:
+        """These would parse, and mean something else than they seem to."""
+        start, plain = event.start_mark, event.style is None
+        before = self.text[start.index - min(start.column, 200) : start.index]
+        leads = start.column < 200 and not before.strip()
+        for offset, line in enumerate(_BREAK.split(self.text[start.index : event.end_mark.index])):
+            if odd := ODD_SPACE.search(line):
+                raise odd_space(self.locate(start.line + 1 + offset), odd[0])
+            if plain and WIDE_COLON_KEY.match(line) and (offset or leads):
+                raise wide_colon(self.locate(start.line + 1 + offset))
+        if plain and re.fullmatch("[“”‘’].*[“”‘’]", event.value):
+            raise InputError(
+                f"{where}: this value is in curly quotes.", "Type straight ones: ' or \"."
+            )
+
+
+def _tree(root: yaml.Node, locate: Callable[[int], str]) -> Value:
+    # An alias is its anchor's very node, which is converted only once.
+    @cache
+    def convert(node: yaml.Node) -> Value:
+        where = locate(node.start_mark.line + 1)
+        if isinstance(node, yaml.ScalarNode):
+            plain = node.style is None and node.tag != "tag:yaml.org,2002:str"
+            return Value(_unicode(node.value, where), where, plain and node.value in NULLS)
+        if isinstance(node, yaml.SequenceNode):
+            return Value([convert(item) for item in node.value], where)
+        own: dict[str, Value] = {}
+        merged: dict[str, Value] = {}
+        for key, item in node.value:
+            name, value = str(convert(key).data), replace(convert(item), where=convert(key).where)
+            if name == "<<" and key.style is None:
+                _merge(value, merged)
+            elif name in own:
+                repeated = f"repeated key {quote(name)}, first at {own[name].where}."
+                raise value.error((), repeated, "Keep one of them.")
             else:
-                own[key] = replace(value, where=where)
-        # In `placement` the first match wins, so a mapping's own keys come before merged ones.
-        return own | {key: value for key, value in merged.items() if key not in own}
+                own[name] = value
+        # PyYAML's own merging puts merged keys first, and in `placement` the first match wins.
+        return Value(own | {name: v for name, v in merged.items() if name not in own}, where)
+
+    return convert(root)
 
 
-def _merge(value: Value, where: str) -> dict[str, Value]:
-    merged: dict[str, Value] = {}
+def _unicode(text: str, where: str) -> str:
+    try:
+        # JSON writes a character beyond U+FFFF as two escapes.
+        return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le")
+    except UnicodeError:
+        raise InputError(f"{where}: this value is not valid Unicode text.") from None
+
+
+def _merge(value: Value, into: dict[str, Value]) -> None:
     for source in value.data if isinstance(value.data, list) else [value]:
         if not isinstance(source.data, dict):
-            raise InputError(f"{where}: << merges mappings, and this is {source.shape}.")
+            raise value.error((), f"<< merges mappings, and this is {source.shape}.")
         for key, item in source.data.items():
-            merged.setdefault(key, item)
-    return merged
+            into.setdefault(key, item)
 
 
 def _foreign(line: str, where: str) -> InputError | None:
