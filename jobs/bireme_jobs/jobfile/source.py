@@ -1,6 +1,6 @@
 """A job file's bytes as text, and the characters in it that only look right."""
 
-import codecs
+import json
 import os
 import re
 import unicodedata
@@ -8,21 +8,6 @@ import unicodedata
 from bireme_jobs.errors import InputError
 from bireme_jobs.limits import MAX_FILE_BYTES
 from bireme_jobs.wording import shorten
-
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# With no mark, YAML tells the encoding by the zeros around the first character.
-_ZEROS = (
-    (rb"\0\0\0[^\0]", "utf-32-be"),
-    (rb"[^\0]\0\0\0", "utf-32-le"),
-    (rb"\0[^\0]", "utf-16-be"),
-    (rb"[^\0]\0", "utf-16-le"),
-)
 
 ODD_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 WIDE_COLON_KEY = re.compile(r"""\s*(?:"[^"\n]*"|'[^'\n]*'|[A-Za-z_][A-Za-z0-9_.*-]*)\s*：""")
@@ -51,15 +36,14 @@ def read_text(path: str) -> str:
 
 
 def decode(data: bytes, name: str) -> str:
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)]
-    encodings += [encoding for zeros, encoding in _ZEROS if re.match(zeros, data)]
-    encoding = encodings[0] if encodings else "utf-8"
+    # JSON tells UTF-8, UTF-16 and UTF-32 apart as YAML does: by the mark, or else by the zeros.
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InputError(
-            f"{name}:{line}: this line is not valid {encoding.upper()} text.",
+            f"{name}:{line}: this line is not valid {encoding.upper().removesuffix('-SIG')} text.",
             "Save the file with the UTF-8 encoding.",
         ) from None
     # DOS tools end a file with Ctrl-Z.

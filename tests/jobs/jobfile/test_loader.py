@@ -154,11 +154,26 @@ def test_a_url_is_not_a_path(read, repo):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
+    "encoding",
+    ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"],
 )
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_encodings_and_line_ends(read, encoding, newline):
     assert read(WHOLE.replace("\n", newline).encode(encoding)) == read(WHOLE)
+    assert read(f"{WHOLE}\x1a".replace("\n", newline).encode(encoding)) == read(WHOLE)
+
+
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        (f"{ROLE}# Größe".encode("latin-1"), "UTF-8"),
+        (ROLE.encode("utf-8-sig") + b"\xe9 ", "UTF-8"),
+        (f"{ROLE}\ud800 ".encode("utf-16", "surrogatepass"), "UTF-16"),
+        (f"{ROLE}#".encode("utf-16-be")[:-1], "UTF-16-BE"),
+    ],
+)
+def test_bytes_that_are_not_text_are_refused_with_their_line(refusal, data, name):
+    assert refusal(data).startswith(f"job.yaml:4: this line is not valid {name} text.")
 
 
 @pytest.mark.parametrize(
@@ -191,6 +206,17 @@ roles:
         "b": Role("train", 4, {"A": "1", "B": "2"}, placement={"head": "cpu", "*": "cpu"}),
     }
     assert list(job.roles["b"].placement) == ["head", "*"]
+
+
+def test_an_alias_means_the_latest_anchor_of_its_name(read):
+    assert read(f"{ROLE}env: {{A: &v 1, B: *v, C: &v 2, D: *v}}").env == dict(
+        zip("ABCD", "1122", strict=True)
+    )
+
+
+def test_a_long_chain_of_aliases_is_not_followed_again(read):
+    chain = "".join(f"x-{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(400))
+    assert read(f"x-0: &a0 a\n{chain}{ROLE}") == read(ROLE)
 
 
 @pytest.mark.parametrize(
@@ -237,6 +263,8 @@ roles:
         ("```", 4, "code fence"),
         ("// why\nname: a", 4, "Begin it with #"),
         ("name: {{ name }}", 4, "templates"),
+        ("setup: {{ make }} all", 4, "templates"),
+        ("env:\n  <<: [{A: 1}, b]", 5, '<< merges mappings, and this is the text "b"'),
         ("---\nname: other", 5, "second document"),
         ("name: a\x07", 4, "U+0007"),
         ('name: "\\UFFFFFFFF"', 4, "escape"),
@@ -418,7 +446,8 @@ def test_what_runs_on_nodes_needs_only_the_standard_library():
     import bireme_jobs
 
     code = (
-        "import pathlib; from bireme_jobs import loader, packing, planning;"
+        "import pathlib; from bireme_jobs.jobfile import loader;"
+        "from bireme_jobs.scheduling import packing, planning;"
         "job = loader.from_document({'roles': {'a': {'command': 'x'}}}, pathlib.Path());"
         "print(loader.with_overrides(job, ['roles.a.replicas=3']).roles['a'].replicas)"
     )
