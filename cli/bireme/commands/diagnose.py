@@ -14,12 +14,16 @@ def diagnose(
             metavar="PATH...", help="Log files, folders of logs, or - for standard input."
         ),
     ],
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The logs' encoding, such as big5, if it is misread."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Name the root cause in any logs, from Bireme or not."""
     from bireme_jobs.failures.diagnose import diagnose as read
 
-    diagnosis = read(paths)
+    diagnosis = read(paths, encoding=encoding)
     if as_json:
         print_json(diagnosis)
         return

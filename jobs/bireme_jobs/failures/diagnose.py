@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from bireme_jobs.failures.advice import advise
 from bireme_jobs.failures.blame import part_of
 from bireme_jobs.failures.finding import Finding, Weight
 from bireme_jobs.failures.model import Diagnosis, Failure, Part
+from bireme_jobs.failures.opening import utf8_excerpts
 from bireme_jobs.failures.reader import Log, to_failure
 from bireme_jobs.failures.verdict import Status
+from bireme_jobs.wording import quote
 
 _PACKED = r"(?:\.(?:gz|bz2|xz))?$"
 _LOG_NAME = re.compile(
@@ -45,14 +48,22 @@ class _Witness:
     order: tuple[float, ...] = ()
 
 
-def diagnose(paths: Sequence[str | Path]) -> Diagnosis:
-    """Read files, folders of logs, and "-" for standard input, and name one root cause."""
+def diagnose(paths: Sequence[str | Path], *, encoding: str | None = None) -> Diagnosis:
+    """Read files, folders of logs, and "-" for standard input, and name one root cause.
+
+    `encoding` is that of all the logs, for when it is not recognised.
+    """
     if isinstance(paths, str | Path):
         paths = [paths]
     if not paths:
         raise InputError("No log was given.", "Name a file, a folder, or - for standard input.")
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        hint = "Use one of Python's names, such as utf-8, gbk, big5, shift_jis or latin-1."
+        raise InputError(f"Unknown encoding {quote(str(encoding))}.", hint) from None
     files = dict.fromkeys(file for path in paths for file in _files(os.fspath(path)))
-    witnesses = [witness for file in files for witness in _witnesses(file)]
+    witnesses = [witness for file in files for witness in _witnesses(file, encoding)]
     failed = [(w, w.failure) for w in witnesses if w.failure]
     parts: dict[str, Part] = {witness.name: "ok" for witness in witnesses}
     if not failed:
@@ -96,14 +107,18 @@ def _walk(folder: str) -> Iterator[str]:
                 yield path
 
 
-def _witnesses(file: str) -> Iterator[_Witness]:
+def _witnesses(file: str, encoding: str | None) -> Iterator[_Witness]:
     try:
-        log = Log.read(sys.stdin.buffer if file == "-" else Path(file))
+        with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
+            log = Log(utf8_excerpts(stream, encoding))
         written = 0.0 if file == "-" else os.stat(file).st_mtime
     except OSError as error:
         reason = error.strerror or str(error)
         hint = "Name a log file, a folder of logs, or - for standard input."
         raise InputError(f"{file}: cannot be read: {reason}.", hint) from error
+    except UnicodeError as error:
+        hint = "Name another encoding, such as utf-16-le, or none."
+        raise InputError(f"{file}: cannot be read as {encoding}: {error}.", hint) from error
     own = _replica(file)
     whole = log.cause(Status())
     causes = {} if own else _by_source(log)

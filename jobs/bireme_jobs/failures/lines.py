@@ -1,4 +1,4 @@
-"""From a log's bytes to clean lines: decoded, uncoloured, untangled and without prefixes."""
+"""From a log's UTF-8 to clean lines: uncoloured, untangled and without prefixes."""
 
 import json
 import re
@@ -73,7 +73,7 @@ _INTRUDER_HINTS = ("] ", "Fatal Python", "terminate called", "*** ", "[rank")
 def split(excerpts: Iterable[bytes]) -> list[Line]:
     lines: list[Line] = []
     for excerpt in excerpts:
-        rows = _rows(_decode(excerpt))
+        rows = _rows(excerpt.decode("utf-8", "replace"))
         if len(rows) > 2 * _MOST_LINES:
             del rows[_MOST_LINES:-_MOST_LINES]
         for label, row in _without_margin(rows):
@@ -90,31 +90,6 @@ def split(excerpts: Iterable[bytes]) -> list[Line]:
 
 def basename(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[2]
-
-
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return "\n".join(map(_decode_line, data.splitlines()))
-
-
-_HIGH = bytes(range(0x80, 0x100))
-
-
-def _decode_line(data: bytes) -> str:
-    text = data.decode(errors="replace")
-    if "\ufffd" not in text:
-        return text
-    # A UTF-8 line with one damaged character can be valid GBK by chance, and so can Latin-1.
-    # Chinese text proper keeps to the byte pairs of GB 2312.
-    pairs = len(re.findall(rb"[\xa1-\xf7][\xa1-\xfe]", data))
-    if pairs * 2 >= (len(data) - len(data.translate(None, _HIGH))) * 0.8:
-        try:
-            return data.decode("gb18030")
-        except UnicodeDecodeError:
-            pass
-    return text
 
 
 def _rows(text: str) -> list[str]:

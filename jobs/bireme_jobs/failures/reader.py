@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
 from bireme_jobs.failures import excerpt
 from bireme_jobs.failures.finding import Finding
@@ -20,19 +19,6 @@ from bireme_jobs.failures.signature import PLACELESS, normalise, sign
 from bireme_jobs.failures.verdict import Status, decide, of_status
 
 _LONGEST_MESSAGE = 600
-
-
-def read_log(
-    source: Path | BinaryIO, *, exit_code: int | None = None, signal: str | None = None
-) -> Failure | None:
-    """The failure that ended the process which wrote `source`, or None if it did not fail.
-
-    Without `exit_code` and `signal`, the log alone decides.
-    """
-    status = status_of(exit_code, signal)
-    if status.code == 0 and not status.signal:
-        return None
-    return Log.read(source).failure(status)
 
 
 def read_stalled(log: Path, offset: int) -> tuple[str | None, tuple[str, ...]]:
@@ -63,16 +49,9 @@ def status_of(exit_code: int | None, signal: str | None) -> Status:
 class Log:
     """The part of a log that matters, parsed."""
 
-    def __init__(self, blocks: Iterable[bytes]) -> None:
-        self.lines = split(excerpt.excerpts(blocks))
+    def __init__(self, excerpts: Iterable[bytes]) -> None:
+        self.lines = split(excerpts)
         self.findings = scan(self.lines)
-
-    @classmethod
-    def read(cls, source: Path | BinaryIO) -> "Log":
-        if isinstance(source, str | os.PathLike):
-            with open(source, "rb") as stream:
-                return cls(excerpt.blocks(stream))
-        return cls(excerpt.blocks(source))
 
     @classmethod
     def tail(cls, path: str, size: int, end: int | None = None) -> "Log":
@@ -80,7 +59,7 @@ class Log:
         try:
             with open(path, "rb") as stream:
                 end = os.fstat(stream.fileno()).st_size if end is None else end
-                return cls(excerpt.span(stream, max(end - size, 0), end))
+                return cls(excerpt.excerpts(excerpt.span(stream, max(end - size, 0), end)))
         except OSError:
             return cls(())
 
@@ -100,10 +79,6 @@ class Log:
         if finding and bare and (words := self.aftermath.last_words(self.lines)):
             return replace(finding, message=f"{finding.message}, after: {_short(words, 200)}")
         return finding
-
-    def failure(self, status: Status) -> Failure | None:
-        finding = self.cause(status)
-        return to_failure(finding, status) if finding else None
 
     def last_step(self, finding: Finding | None = None) -> str | None:
         source, before = (finding.source, finding.end or None) if finding else ("", None)

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from bireme_jobs.failures.advice import advise
-from bireme_jobs.failures.reader import read_log
 from bireme_jobs.failures.signature import make_failure
 from bireme_jobs.spec import BisectDefaults, JobSpec, Role
+from support.logs import read_log
 
 LOGS = Path(__file__).parent / "logs"
 JOB = JobSpec(

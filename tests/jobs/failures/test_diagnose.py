@@ -18,7 +18,7 @@ from bireme_jobs.errors import InputError
 from bireme_jobs.failures.diagnose import diagnose
 from bireme_jobs.failures.excerpt import BLOCK
 from bireme_jobs.failures.model import Diagnosis, Failure
-from bireme_jobs.failures.reader import read_log
+from support.logs import read_log
 
 LOGS = Path(__file__).parent / "logs"
 STEP = b"step 100 loss 0.25\n"
@@ -51,6 +51,10 @@ SPELLINGS = {
     "bom": lambda log: log.encode("utf-8-sig"),
     "utf-16": lambda log: log.encode("utf-16"),
     "utf-16 unmarked": lambda log: log.encode("utf-16-be"),
+    "utf-16-le unmarked": lambda log: log.encode("utf-16-le"),
+    "utf-32": lambda log: log.encode("utf-32"),
+    "after a NUL": lambda log: b"\0" + log.encode(),
+    "after a hole": lambda log: bytes(BLOCK + 3) + log.encode(),
     "gzip of utf-16": lambda log: gzip.compress(log.encode("utf-16")),
     "colour": lambda log: each("\x1b[1;31m", log).replace("\n", "\x1b[0m\n").encode(),
     "broken utf-8": lambda log: b"\xff\xc3(\x00\xe4\xb8\n" + log.encode(),

@@ -8,8 +8,8 @@ import pytest
 
 from bireme_jobs.failures.diagnose import diagnose
 from bireme_jobs.failures.frames import fold
-from bireme_jobs.failures.reader import read_log
 from support import ROOT, SHARED
+from support.logs import read_log
 
 LOGS = Path(__file__).parent / "logs"
 

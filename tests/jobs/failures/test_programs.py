@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from bireme_jobs.failures.reader import read_log, read_stalled
+from bireme_jobs.failures.reader import read_stalled
 from bireme_jobs.failures.signature import similar
+from support.logs import read_log
 
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
 PYTHONS = {path.parts[-3]: str(path) for path in sorted(PYENV.glob("versions/*/bin/python"))}

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bireme_jobs.failures.reader import read_log
 from bireme_jobs.failures.signature import make_failure, normalise, similar
 from support import SHARED
+from support.logs import read_log
 
 OWN = sorted((Path(__file__).parent / "logs").glob("[!h]*.log"))
 REAL = sorted([*SHARED.glob("logs/*.log"), *SHARED.glob("seeds/*.txt")])

@@ -1,0 +1,120 @@
+"""Opening a log that another program wrote: unpacked, and turned into UTF-8 for the reader."""
+
+import bz2
+import codecs
+import gzip
+import io
+import itertools
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, BinaryIO, cast
+
+from bireme_jobs.failures.excerpt import BLOCK, excerpts
+
+_PACKED: tuple[tuple[bytes, Any], ...] = (
+    (b"\x1f\x8b", gzip.open),
+    (b"BZh91AY", bz2.open),
+    (b"\xfd7zXZ\x00", lzma.open),
+)
+# What is left at the start of a log that was emptied while its writer had it open.
+_HOLE = re.compile(rb"\A\0+(?=[^\0]{3}|\Z)")
+# Given all the encodings that it knows, chardet misreads most short messages.
+_CANDIDATES = ("utf-8", "gb18030", "cp1252")
+_NOT_ASCII_LINE = re.compile(rb"(?<![^\r\n])[^\r\n]*?[\x80-\xff][^\r\n]*")
+# What chardet is shown of a line. With less around them, Latin letters pass for Chinese; with
+# more, a few Chinese characters are lost in the English. Colour codes would pass for binary data.
+_TELLING = re.compile(rb"[ -~]{0,8}[\x80-\xff]+[ -~]{0,8}")
+
+
+def utf8_excerpts(stream: BinaryIO, encoding: str | None = None) -> list[bytes]:
+    """The stretches of a log that are worth parsing."""
+    blocks = _even(_unpacked(stream))
+    first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+    blocks = itertools.chain([first], blocks)
+    # UTF-16 and UTF-32 must be undone before a log can be searched or cut into lines.
+    whole = encoding or json.detect_encoding(_HOLE.sub(b"", first))
+    if encoding or whole != "utf-8":
+        return excerpts(text.encode() for text in codecs.iterdecode(blocks, whole, "replace"))
+    parts = excerpts(blocks)
+    # Several programs write to one log, so a line that is UTF-8 stays so, whatever the rest are.
+    lines = (line for part in parts for line in _NOT_ASCII_LINE.findall(part))
+    converted = _converted(
+        [line for line in lines if line.decode(errors="ignore").encode() != line]
+    )
+    return [_NOT_ASCII_LINE.sub(lambda m: converted.get(m[0], m[0]), part) for part in parts]
+
+
+def _converted(lines: list[bytes]) -> dict[bytes, bytes]:
+    # Most lines differ only in their numbers, and so can share one answer.
+    samples = {line: b"".join(_TELLING.findall(re.sub(rb"\d+", b"0", line))) for line in lines}
+    # Together they say more than each alone. But one damaged character rules GBK out for all.
+    all_gbk = lines and _encoding(b"\n".join(dict.fromkeys(samples.values()))) == "GB18030"
+    return {
+        line: line.decode("gb18030" if all_gbk else _encoding(sample), "replace").encode()
+        for line, sample in samples.items()
+    }
+
+
+@lru_cache(maxsize=1024)
+def _encoding(sample: bytes) -> str:
+    # Imported late: most logs are UTF-8, and it takes longer to load than one does to read.
+    import chardet
+
+    found = chardet.detect(sample, include_encodings=_CANDIDATES, no_match_encoding="utf-8")
+    return found["encoding"] or "utf-8"
+
+
+class _Rewound(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: BinaryIO) -> None:
+        self._head, self._rest = head, rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._head[: len(buffer)] or self._rest.read(len(buffer))
+        self._head = self._head[len(data) :]
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _unpacked(stream: BinaryIO) -> Iterator[bytes]:
+    head = b""
+    while len(head) < 8 and (more := stream.read(8 - len(head))):
+        head += more
+    opener = next((opener for magic, opener in _PACKED if head.startswith(magic)), None)
+    if opener is None:
+        yield head + stream.read(BLOCK - len(head))
+        yield from iter(lambda: stream.read(BLOCK), b"")
+        return
+    archive = opener(cast(BinaryIO, _Rewound(head, stream)))
+    got = False
+    try:
+        # read1 hands over all that comes before the damage in an archive that was cut short.
+        while piece := archive.read1(BLOCK):
+            got = True
+            yield piece
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        if not got:
+            raise OSError(f"damaged archive ({error})") from error
+
+
+def _even(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Quotas count blocks, so the short reads of a pipe are gathered into whole ones."""
+    held = bytearray()
+    for piece in pieces:
+        if not held and len(piece) >= BLOCK:
+            yield piece
+            continue
+        held += piece
+        if len(held) >= BLOCK:
+            yield bytes(held)
+            held.clear()
+    if held:
+        yield bytes(held)
