@@ -1,31 +1,26 @@
-"""Each framework's own variables, and the roles that it knows."""
+"""Each framework's own variables, and the roles that it knows.
+
+To add one, name it in `spec.Framework` and write a module of that name here, with an `ADAPTER`.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from importlib import import_module
 
 from bireme_jobs.frameworks.base import Adapter, Fault
-from bireme_jobs.frameworks.mindspore import MindSpore
-from bireme_jobs.frameworks.paddle import Paddle
-from bireme_jobs.frameworks.paddle_v2 import PaddleV2
-from bireme_jobs.frameworks.tensorflow import TensorFlow
-from bireme_jobs.frameworks.torch import Torch
-from bireme_jobs.spec import Framework, JobSpec
-
-_ADAPTERS: dict[Framework | None, Adapter] = {
-    None: Adapter(),
-    "paddle": Paddle(),
-    "paddle-v2": PaddleV2(),
-    "torch": Torch(),
-    "mindspore": MindSpore(),
-    "tensorflow": TensorFlow(),
-}
+from bireme_jobs.spec import JobSpec
 
 
 def adapter(job: JobSpec) -> Adapter:
-    return _ADAPTERS[job.framework]
+    if job.framework is None:
+        return Adapter()
+    found: Adapter = import_module(f"{__name__}.{job.framework.replace('-', '_')}").ADAPTER
+    return found
 
 
 def faults(job: JobSpec) -> Iterator[Fault]:
-    return adapter(job).faults(job)
+    for fault in adapter(job).faults(job):
+        yield replace(fault, also=(*fault.also, ("framework",)))
 
 
 def services_end_by_themselves(job: JobSpec) -> bool:

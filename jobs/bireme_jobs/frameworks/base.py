@@ -119,8 +119,4 @@ def places(seats: Sequence[Seat]) -> Iterator[tuple[Seat, Place]]:
 
 def at_most_one(job: JobSpec, role: str) -> Iterator[Fault]:
     if role in job.roles and job.roles[role].replicas > 1:
-        yield Fault(
-            ("roles", role, "replicas"),
-            f"{job.framework} takes only one {role}.",
-            also=(("framework",),),
-        )
+        yield Fault(("roles", role, "replicas"), f"{job.framework} takes only one {role}.")

@@ -19,10 +19,9 @@ class MindSpore(Adapter):
                 ("roles",),
                 "mindspore needs a role named scheduler.",
                 "Add one that runs the same command as the workers.",
-                also=(("framework",),),
             )
         if not _workers(job):
-            yield Fault(("roles",), "mindspore needs a role of workers.", also=(("framework",),))
+            yield Fault(("roles",), "mindspore needs a role of workers.")
         yield from at_most_one(job, "scheduler")
 
     def variables(self, layout: Layout) -> Iterator[tuple[Seat, Variables]]:
@@ -42,3 +41,6 @@ class MindSpore(Adapter):
         for rank, seat in enumerate(workers):
             ranks = {"MS_NODE_ID": str(rank), "RANK_ID": str(rank), "RANK_SIZE": str(len(workers))}
             yield seat, common | {"MS_ROLE": "MS_WORKER"} | ranks
+
+
+ADAPTER = MindSpore()

@@ -30,7 +30,6 @@ def role_faults(job: JobSpec) -> Iterator[Fault]:
             ("roles", services[1]),
             f"{job.framework} cannot tell which service holds the parameters.",
             "Name exactly one of them pserver or ps.",
-            also=(("framework",),),
         )
     for name in trainer_roles(job):
         if name.lower() == "ps" or "server" in name.lower():
@@ -38,7 +37,7 @@ def role_faults(job: JobSpec) -> Iterator[Fault]:
                 ("roles", name),
                 f"{job.framework} would start this role as trainers, since it is not a service.",
                 "Write `service: true` if it holds the parameters; otherwise rename it.",
-                also=(("roles", name, "service"), ("framework",)),
+                also=(("roles", name, "service"),),
             )
 
 
@@ -57,7 +56,6 @@ class Paddle(Adapter):
                     "Paddle's first pserver opens its port only after the trainers have started, "
                     "so this would wait for ever.",
                     "Remove it: the trainers retry by themselves.",
-                    also=(("framework",),),
                 )
 
     def spare_ports(self, job: JobSpec) -> int:
@@ -122,3 +120,6 @@ def _collective(layout: Layout, trainers: list[Seat]) -> Iterator[tuple[Seat, Va
             "PADDLE_NNODES": str(place.nodes),
         }
         yield seat, common | _own(seat) | ranks
+
+
+ADAPTER = Paddle()

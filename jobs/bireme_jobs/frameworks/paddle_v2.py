@@ -65,3 +65,6 @@ class PaddleV2(Adapter):
 
 def _prefixed(flags: Variables) -> Variables:
     return {prefix + flag: value for prefix in _PREFIXES for flag, value in flags.items()}
+
+
+ADAPTER = PaddleV2()

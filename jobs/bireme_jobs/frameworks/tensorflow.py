@@ -27,7 +27,6 @@ class TensorFlow(Adapter):
                     ("roles", name),
                     "tensorflow has no such kind of task.",
                     suggest(name, _TASK_TYPES, "roles that it knows"),
-                    also=(("framework",),),
                 )
         yield from at_most_one(job, "chief")
         yield from at_most_one(job, "evaluator")
@@ -53,3 +52,6 @@ class TensorFlow(Adapter):
             for index, seat in enumerate(seats):
                 config = {"cluster": cluster, "task": {"type": kind, "index": index}}
                 yield seat, {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
+
+
+ADAPTER = TensorFlow()

@@ -74,3 +74,6 @@ def _own(layout: Layout, seat: Seat, rpc_rank: int, local_rank: int) -> Variable
     if interface := layout.grants[seat.node].interface:
         variables |= {"GLOO_SOCKET_IFNAME": interface, "TP_SOCKET_IFNAME": interface}
     return variables
+
+
+ADAPTER = Torch()
