@@ -11,7 +11,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from bireme_jobs.failures.excerpt import BLOCK, excerpts
 
@@ -32,7 +32,7 @@ _TELLING = re.compile(rb"[ -~]{0,8}[\x80-\xff]+[ -~]{0,8}")
 
 def utf8_excerpts(stream: BinaryIO, encoding: str | None = None) -> list[bytes]:
     """The stretches of a log that are worth parsing."""
-    blocks = _even(_unpacked(stream))
+    blocks = _blocks(stream)
     first = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
     blocks = itertools.chain([first], blocks)
     # UTF-16 and UTF-32 must be undone before a log can be searched or cut into lines.
@@ -84,37 +84,25 @@ class _Rewound(io.RawIOBase):
         return len(data)
 
 
-def _unpacked(stream: BinaryIO) -> Iterator[bytes]:
-    head = b""
-    while len(head) < 8 and (more := stream.read(8 - len(head))):
-        head += more
+def _blocks(stream: BinaryIO) -> Iterator[bytes]:
+    head = stream.read(BLOCK)
     opener = next((opener for magic, opener in _PACKED if head.startswith(magic)), None)
     if opener is None:
-        yield head + stream.read(BLOCK - len(head))
+        yield head
         yield from iter(lambda: stream.read(BLOCK), b"")
         return
-    archive = opener(cast(BinaryIO, _Rewound(head, stream)))
-    got = False
+    archive = opener(_Rewound(head, stream))
+    block, got = bytearray(), False
     try:
         # read1 hands over all that comes before the damage in an archive that was cut short.
-        while piece := archive.read1(BLOCK):
+        while piece := archive.read1(BLOCK - len(block)):
+            block += piece
             got = True
-            yield piece
+            # Quotas count blocks, so short reads are gathered into whole ones.
+            if len(block) == BLOCK:
+                yield bytes(block)
+                block.clear()
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if not got:
             raise OSError(f"damaged archive ({error})") from error
-
-
-def _even(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Quotas count blocks, so the short reads of a pipe are gathered into whole ones."""
-    held = bytearray()
-    for piece in pieces:
-        if not held and len(piece) >= BLOCK:
-            yield piece
-            continue
-        held += piece
-        if len(held) >= BLOCK:
-            yield bytes(held)
-            held.clear()
-    if held:
-        yield bytes(held)
+    yield bytes(block)

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import os
@@ -68,6 +69,24 @@ def test_a_wide_log_is_searched_far_from_its_end(encoding):
     log = f"{STEPS}F0101 00:00:00.000001 1 a.cc:7] Check failed: 数据为空\n" + "idle\n" * 2 * BLOCK
     failure = read_log(io.BytesIO(log.replace("\n", "\r\n").encode(encoding)), signal="SIGABRT")
     assert (failure.location, failure.message) == ("a.cc:7", "Check failed: 数据为空")
+
+
+class Trickle(io.RawIOBase):
+    """A pipe whose writer sends one byte at a time."""
+
+    def __init__(self, data):
+        self.data = io.BytesIO(data)
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.data.readinto(memoryview(buffer)[:1])
+
+
+def test_a_long_archive_is_read_from_a_slow_pipe_up_to_where_it_is_cut():
+    data = gzip.compress((STEPS + crash("数据为空")).encode("utf-16"))[:-8]
+    assert read_log(io.BufferedReader(Trickle(data))).message == "ValueError: 数据为空"
 
 
 def test_a_stray_latin_1_byte_is_never_chinese():
