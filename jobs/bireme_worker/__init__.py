@@ -2,6 +2,9 @@
 
 A job can import this package in any Python from 3.8 on, with nothing installed. It loads PyTorch
 or Paddle only when it is handed one of their models, and it works outside a launch too.
+
+Users' saved models and optimizers name `_place.Carrier`, `_torch.Torch`, `_paddle.Paddle` and
+`_optimizer.MixedOptimizer`, so those keep their modules, names and attributes.
 """
 
 from __future__ import annotations
@@ -9,14 +12,14 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, TypeVar
 
+from bireme_worker._placement.rules import PlacementError
 from bireme_worker._report import log_metric
-from bireme_worker._rules import PlacementError
 
 if TYPE_CHECKING:
     import torch
 
     from bireme_worker._paddle_static import LayerGuard
-    from bireme_worker._rules import Rules
+    from bireme_worker._placement.rules import Rules
 
 __all__ = [
     "PlacementError",

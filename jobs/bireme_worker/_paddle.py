@@ -8,10 +8,10 @@ from typing import Any, Iterator, Mapping, Sequence
 
 import paddle
 
-from bireme_worker._nested import is_plain, map_leaves
 from bireme_worker._place import Slot
+from bireme_worker._placement.nested import is_plain, map_leaves
+from bireme_worker._placement.rules import CPU, PlacementError
 from bireme_worker._report import warn
-from bireme_worker._rules import CPU, PlacementError
 
 # Host memory that a DataLoader hands out. Paddle takes it for a GPU's when it picks a kernel.
 _PINNED = "pinned"

@@ -9,9 +9,8 @@ from typing import Any, Iterator, Sequence
 import paddle
 
 from bireme_worker import _paddle
-from bireme_worker._gpus import Gpus
-from bireme_worker._report import Row, report_layers, warn
-from bireme_worker._rules import (
+from bireme_worker._placement.gpus import Gpus
+from bireme_worker._placement.rules import (
     CPU,
     Name,
     PlacementError,
@@ -21,6 +20,7 @@ from bireme_worker._rules import (
     read_rules,
     review,
 )
+from bireme_worker._report import Row, report_layers, warn
 
 _MODEL = Name("", ())
 

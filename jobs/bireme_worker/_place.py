@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any, ContextManager, Iterator, Mapping, NamedTuple, Protocol, Sequence
 
-from bireme_worker._assign import Part, assign
-from bireme_worker._gpus import Gpus
+from bireme_worker._placement.assign import Part, assign
+from bireme_worker._placement.gpus import Gpus
+from bireme_worker._placement.rules import CPU, Name, Rules, read_rules
 from bireme_worker._report import Row, report_layers, warn
-from bireme_worker._rules import CPU, Name, Rules, read_rules
 
 
 class Framework(Protocol):

@@ -10,8 +10,8 @@ from torch.nn.parameter import is_lazy
 from torch.nn.utils.rnn import PackedSequence
 
 from bireme_worker import _torch_ops
-from bireme_worker._nested import is_plain, map_leaves
 from bireme_worker._place import Slot
+from bireme_worker._placement.nested import is_plain, map_leaves
 
 # A packed sequence keeps one of its fields on the CPU, so it has to move itself.
 _MOVABLE = (torch.Tensor, PackedSequence)

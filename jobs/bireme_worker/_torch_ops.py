@@ -18,7 +18,7 @@ from typing import Any, Callable, ContextManager, Iterator, Sequence
 import torch
 from torch.overrides import TorchFunctionMode
 
-from bireme_worker._nested import map_leaves
+from bireme_worker._placement.nested import map_leaves
 
 _CPU = torch.device("cpu")
 _WEIGHT = "_bireme_weight"

@@ -94,8 +94,9 @@ def test_a_copy_of_the_package_works_with_nothing_installed(tmp_path, python):
     code = """
 import glob
 from bireme_worker import *
-from bireme_worker import _nested, _place
-for path in glob.glob("bireme_worker/*.py"):
+from bireme_worker import _place
+from bireme_worker._placement import nested
+for path in glob.glob("bireme_worker/**/*.py", recursive=True):
     compile(open(path).read(), path, "exec")
 log_metric("ok", 1)
 """

@@ -6,7 +6,7 @@ import pytest
 from torch import nn
 
 from bireme_worker import PlacementError, place
-from bireme_worker._gpus import Gpus
+from bireme_worker._placement.gpus import Gpus
 from worker.models import batch, clicks
 from worker.stand_ins import gpu, simulated_gpus
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Iterable, NamedTuple
 
+from bireme_worker._placement.rules import CPU, PlacementError, Rule
 from bireme_worker._report import warn
-from bireme_worker._rules import CPU, PlacementError, Rule
 
 
 class Gpus(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Hashable, NamedTuple, Sequence
 
-from bireme_worker._rules import CPU, Name, Rule, first_match, review
+from bireme_worker._placement.rules import CPU, Name, Rule, first_match, review
 
 
 class Part(NamedTuple):

@@ -1,0 +1,1 @@
+"""The parts of placement that know no framework, and that no saved model names."""
