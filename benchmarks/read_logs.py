@@ -32,9 +32,7 @@ HOSTILE = {
         f"\r{n // 10:3}%|{'█' * (n // 100):10}| {n}/1000 [00:31<03:50, 1.91it/s]"
         for n in range(1000)
     ).encode(),
-    "steps in GBK": "".join(f"第 {n} 步 损失 0.{n}\n" for n in range(20000)).encode(
-        "gbk"
-    ),
+    "steps in GBK": "".join(f"第 {n} 步 损失 0.{n}\n" for n in range(20000)).encode("gbk"),
     "caught tracebacks": (FIXTURES / "torch-spawn.log").read_bytes() + b"step 1 loss 0.3\n",
     "refused connections": (FIXTURES / "brpc-refused.log").read_bytes(),
     "traceback headers": b"Traceback (most recent call last):\n",
