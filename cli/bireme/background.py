@@ -3,9 +3,7 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from bireme_jobs.errors import BiremeError
 from bireme_launcher.store.entry import Entry, home
 from bireme_launcher.store.files import writing
 
@@ -14,9 +12,8 @@ def detach(entry: Entry, *arguments: str) -> None:
     """The entry's lock passes to the new process, so there is no moment at which it looks dead."""
     lock = entry.lock_descriptor()
     # -c would put the current folder on the path, where a user's bisect.py hides the real one.
-    start = (
-        "import sys; sys.path[:] = filter(None, sys.path); import bireme.background as b; b.main()"
-    )
+    start = "import sys; sys.path[:] = filter(None, sys.path); "
+    start += "from bireme.background_main import main; main()"
     with writing(entry.path), (entry.path / "controller.log").open("ab") as log:
         subprocess.run(
             [sys.executable, "-c", start, str(entry.path), str(lock), *arguments],
@@ -29,27 +26,3 @@ def detach(entry: Entry, *arguments: str) -> None:
             check=True,
         )
     entry.unlock()
-
-
-def main() -> None:
-    if os.fork():  # so that nobody has to reap it
-        os._exit(0)
-    path, lock, *arguments = sys.argv[1:]
-    entry = Entry.open(Path(path))
-    assert entry
-    entry.adopt(int(lock))
-    try:
-        if entry.kind == "run":
-            from bireme.running import run_stored
-
-            run_stored(entry, *arguments)
-        elif entry.kind == "sweep":
-            from bireme.sweeping import resume_sweep
-
-            resume_sweep(entry.id)
-        else:
-            from bireme.bisecting import resume_bisect
-
-            resume_bisect(entry.id)
-    except BiremeError as error:
-        sys.exit(f"error: {error}")

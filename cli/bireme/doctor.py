@@ -96,7 +96,7 @@ def _cluster(address: str | None) -> Iterator[Check]:
             niced = [r.host for r in result.replicas if Path(r.log).read_text().strip() != "0"]
         finally:
             entry.delete()
-        if niced and not launcher.local:
+        if niced and not launcher.backend.caller(os.environ):
             advice = "start Ray there with RAY_worker_niceness=0"
             yield Check(
                 "priority", "warning", f"replicas are niced on {', '.join(niced)}: {advice}"

@@ -9,6 +9,7 @@ from bireme_jobs.errors import InputError
 from bireme_jobs.plan import Amounts
 from bireme_launcher.cluster.local import lifecycle
 from bireme_launcher.cluster.local.machine import IDLE, Settings
+from bireme_launcher.protocol.cluster import ListNodes
 
 # Far more than any machine has, and few enough to list.
 _MOST = 4096
@@ -33,18 +34,18 @@ def up(cpus: int | None, gpus: int | None, idle: float | None) -> ClusterStatus:
         raise InputError(f"at most {_MOST} CPUs or GPUs can be declared.")
     sized = cpus is not None or gpus is not None
     running = lifecycle.connect(Settings(cpus, gpus, idle or IDLE) if sized else None)
-    with contextlib.closing(running.gateway):
+    with contextlib.closing(running.client):
         if idle:
-            running.gateway.ask("set_idle", idle)
+            running.client.ask(lifecycle.SetIdle(idle))
         return status()
 
 
 def status() -> ClusterStatus:
     if (running := lifecycle.find()) is None:
         return ClusterStatus(running=False)
-    with contextlib.closing(running.gateway):
+    with contextlib.closing(running.client):
         # Another install's types may not be ours.
-        node = running.gateway.nodes()[0] if running.current else None
+        node = running.client.ask(ListNodes())[0] if running.current else None
     hello = running.hello
     idle = hello["idle"] if math.isfinite(hello["idle"]) else None
     total, free = (node.total, node.free) if node else (None, None)

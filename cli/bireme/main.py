@@ -11,7 +11,7 @@ import typer
 from bireme.commands import bisect, cluster, diagnose, doctor, jobfile, report, run, stored, sweep
 from bireme.commands.common import print_json
 from bireme.views.terminal.text import discard, printable
-from bireme_jobs.errors import BiremeError
+from bireme_jobs.errors import BiremeError, InternalError
 
 app = typer.Typer(
     name="bireme",
@@ -90,7 +90,8 @@ def main() -> None:
     except Exception as error:
         # Click's usage errors have no public class that holds across typer's versions.
         if not hasattr(error, "format_message"):
-            raise
+            bug = InternalError.of(error)
+            _fail(bug.message, bug.hint, bug.exit_code)
         command = getattr(getattr(error, "ctx", None), "command_path", "bireme")
         _fail(error.format_message(), f"See `{command} --help`.", 2)
     sys.exit(code if isinstance(code, int) else 0)

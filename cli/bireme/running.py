@@ -9,9 +9,10 @@ from bireme_jobs.jobfile import loader
 from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.client.gather import gather, read_secrets
+from bireme_launcher.client.gather import read_secrets
 from bireme_launcher.client.launcher import Launcher
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
+from bireme_launcher.protocol.calls import classify
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
 from bireme_launcher.store import runs
@@ -87,12 +88,8 @@ def launch(
         try:
             if not detach:
                 return _carry_out(launcher, aimed, entry, checkout, environ, watcher)
-            gathered = gather(aimed, checkout, environ, local=launcher.local)
             pending = runs.read_result(entry)
-            if not launcher.local:
-                from bireme_launcher.cluster.remote import detached
-
-                detached.submit(launcher, gathered, entry)
+            if launcher.submit(aimed, entry, checkout, environ):
                 entry.unlock()
                 return pending
             from bireme_launcher.client.preview import preview
@@ -118,8 +115,8 @@ def run_stored(entry: Entry, commit: str, repo: str) -> None:
         try:
             with _aimed(job, (commit or None, repo or None), launcher, Watcher()) as aimed:
                 _carry_out(launcher, aimed[0], entry, aimed[1], aimed[2], Watcher())
-        except BiremeError as error:
-            runs.write_refusal(entry, error)
+        except Exception as error:
+            runs.write_refusal(entry, classify(error))
 
 
 def _carry_out(

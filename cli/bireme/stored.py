@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bireme_jobs.errors import ClusterError, InputError
+from bireme_launcher.client.handle import open_handle
 from bireme_launcher.store import layout
 from bireme_launcher.store.entry import Entry, Kind, entries
 
 if TYPE_CHECKING:
     from bireme_bisect.bisection.result import BisectResult
     from bireme_bisect.sweep.result import SweepResult
-    from bireme_launcher.cluster.remote.detached import Tether
     from bireme_launcher.result import RunResult
 
     Result = RunResult | BisectResult | SweepResult
@@ -64,23 +64,10 @@ def _listed(entry: Entry) -> Listed:
 
 
 @contextlib.contextmanager
-def _tethered(entry: Entry) -> Iterator["Tether | None"]:
-    if not (entry.path / layout.AWAY).exists():
-        yield None
-        return
-    from bireme_launcher.client.launcher import Launcher
-    from bireme_launcher.cluster.remote import detached
-
-    place = detached.away(entry)
-    with Launcher(entry.address) as launcher:
-        yield detached.Tether(launcher, entry, place) if place else None
-
-
-@contextlib.contextmanager
 def following(entry: Entry) -> Iterator[Callable[[], bool]]:
     """Gives a function that brings the entry's files up to date and says if it still goes on."""
-    with _tethered(entry) as tether:
-        yield tether.refresh if tether else lambda: entry.alive
+    with open_handle(entry) as handle:
+        yield handle.refresh
 
 
 def read(entry: Entry, alive: bool | None = None) -> "Result":
@@ -107,12 +94,9 @@ def status(id: str) -> "Result":
 def stop(id: str, *, wait: bool = True) -> "Result":
     """Stop it in order. One that has already ended is left as it is."""
     entry = Entry.find(id)
-    with _tethered(entry) as tether:
-        if tether:
-            tether.stop()
-        elif entry.alive:
-            entry.request_stop()
-        while (going := tether.refresh() if tether else entry.alive) and wait:
+    with open_handle(entry) as handle:
+        handle.stop()
+        while (going := handle.refresh()) and wait:
             time.sleep(0.05)
     return read(entry, going)
 

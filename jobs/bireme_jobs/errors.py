@@ -1,5 +1,7 @@
 """The errors that users see. Each class says whose fault it is."""
 
+import errno
+
 
 class BiremeError(Exception):
     """Something that the user can act on: `message` names the cause, `hint` the next step."""
@@ -25,6 +27,19 @@ class ClusterError(BiremeError):
     exit_code = 3
 
 
+class DiskError(ClusterError):
+    """Our own state could not be written."""
+
+    NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class NodeLost(ClusterError):
+    """A node, our actor on it, or the driver that leads there is gone or out of reach."""
+
+    # For how many more seconds its replicas may live on.
+    linger = 0.0
+
+
 class InternalError(BiremeError):
     """A bug in Bireme. Neither the job nor the cluster is to blame, so nothing is tried again."""
 
@@ -32,10 +47,12 @@ class InternalError(BiremeError):
 
     @staticmethod
     def of(error: BaseException) -> "InternalError":
+        import textwrap
         import traceback
 
-        trace = "".join(traceback.format_exception(error)).rstrip()
+        trace = textwrap.indent("".join(traceback.format_exception(error)).rstrip(), "  ")
+        summary = f"{type(error).__name__}: {error}".partition("\n")[0]
         return InternalError(
-            f"this is a bug in Bireme: {type(error).__name__}: {error}",
+            f"this is a bug in Bireme: {summary}",
             f"Please report it, with this traceback.\n{trace}",
         )

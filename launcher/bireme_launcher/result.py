@@ -9,6 +9,9 @@ from bireme_jobs.failures.model import Failure, Part
 
 State = Literal["pending", "running", "succeeded", "failed", "stopped"]
 
+# The kinds of failure for which neither the job nor the cluster is to blame.
+ERRORS = {"input_error": InputError, "internal_error": InternalError}
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -108,7 +111,6 @@ class RunResult:
 
 def error_of(result: RunResult) -> BiremeError | None:
     """What ended a run that says nothing of the job or the cluster: bad input, or a bug of ours."""
-    errors = {"input_error": InputError, "internal_error": InternalError}
-    if (failure := result.failure) and failure.kind in errors:
-        return errors[failure.kind](failure.message, result.advice)
+    if (failure := result.failure) and failure.kind in ERRORS:
+        return ERRORS[failure.kind](failure.message, result.advice)
     return None

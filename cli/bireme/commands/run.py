@@ -44,6 +44,7 @@ def run(
     from bireme.views.terminal.live import Live
     from bireme.views.terminal.run import plan_text, show_run
     from bireme.views.terminal.text import console
+    from bireme_launcher.result import error_of
 
     spec = running.load(job, set=overrides or ())
     if dry_run:
@@ -63,5 +64,5 @@ def run(
         return
     console(stderr=as_json).print()
     show_run(console(stderr=as_json), result, warnings=False)
-    failed = 3 if result.cluster_fault else 1
+    failed = error.exit_code if (error := error_of(result)) else 3 if result.cluster_fault else 1
     raise typer.Exit({"succeeded": 0, "stopped": 130}.get(result.state, failed))

@@ -43,11 +43,11 @@ class Builder:
         self,
         cache: Cache,
         blobs: mirror.Blobs,
-        order: RunSpec,
+        spec: RunSpec,
         environ: Mapping[str, str],
         pause: Callable[[], None],
     ) -> None:
-        self._cache, self._order, self._pause = cache, order, pause
+        self._cache, self._spec, self._pause = cache, spec, pause
         self._holds: list[Hold] = []
         self._trees: list[Tree] = []
         self._place: InPlaceBuild | None = None
@@ -59,22 +59,22 @@ class Builder:
 
     @property
     def workdir(self) -> Path:
-        return self.roots[-1] / self._order.workdir
+        return self.roots[-1] / self._spec.workdir
 
     def open(self) -> None:
-        self.roots = [self._open(folder) for folder in self._order.folders]
+        self.roots = [self._open(folder) for folder in self._spec.folders]
         # One for each tree, since an incremental build goes by the times of that tree's files.
         self._scratch = self._wait_for("caches", digest(str(self.roots[0])), shared=True).path
         (self._scratch / "files").mkdir(exist_ok=True)
         self.variables["BIREME_CACHE"] = str(self._scratch / "files")
-        if self._order.commit:
+        if self._spec.commit:
             self.variables["BIREME_CHECKOUT"] = str(self.roots[0])
-            self.variables["BIREME_COMMIT"] = self._order.commit
+            self.variables["BIREME_COMMIT"] = self._spec.commit
 
     def _open(self, folder: Folder) -> Path:
         root = Path(folder.path)
         if folder.files is None:
-            if self._order.build:
+            if self._spec.build:
                 notes = self._notes(folder.path)
                 self._place = InPlaceBuild(root, notes, skip={str(self._cache.root.parent)})
             return root
@@ -99,62 +99,62 @@ class Builder:
 
     def build(self, run_setup: Callable[[], None], archive: Path | None) -> None:
         """Find the build, unpack `archive`, or call `run_setup`, which raises if it fails."""
-        order = self._order.build
-        if order is None:
+        spec = self._spec.build
+        if spec is None:
             for tree in self._trees:
                 tree.sweep()
         else:
-            notes = self._notes("elsewhere" + self._order.folders[0].project)
+            notes = self._notes("elsewhere" + self._spec.folders[0].project)
             ours = [self._cache.root, *self.roots]
-            self._external = ExternalInstall(notes, order.setup, self._environ, ours)
-            self._build, record = self._claim(order)
+            self._external = ExternalInstall(notes, spec.setup, self._environ, ours)
+            self._build, record = self._claim(spec)
             self._holds.append(self._build)
             self.variables["BIREME_PREFIX"] = str(self._build.path / "prefix")
             if record is None and archive:
                 record = self._unpack(archive, self._build.path)
             if record is None:
-                self._make(order, self._build.path, run_setup)
+                self._make(spec, self._build.path, run_setup)
             else:
                 for number, tree in enumerate(self._trees):
                     saved = self._build.path / f"products-{number}"
                     products = list(record.products[number])
-                    tree.restore(order.recipe, self._build.path.name, saved, products)
+                    tree.restore(spec.recipe, self._build.path.name, saved, products)
             self._build.share()
             still = {digest(name) for name in self._contested()}
             for turn in self._turns:
                 turn.share() if turn.path.name in still else turn.release()
             if record is None:
-                self._cache.trim(self._order.cache_limit)
+                self._cache.trim(self._spec.cache_limit)
         self.workdir.mkdir(parents=True, exist_ok=True)
 
     def _contested(self) -> list[str]:
         """What setup may write to that is not this run's alone."""
-        names = ["elsewhere" + self._order.folders[0].project] if self._external.suspected else []
+        names = ["elsewhere" + self._spec.folders[0].project] if self._external.suspected else []
         if (place := self._place) and (place.holds_builds or not place.known):
             names.append(str(place.root))
         return names
 
-    def _claim(self, order: BuildSpec) -> tuple[Hold, Build | None]:
+    def _claim(self, spec: BuildSpec) -> tuple[Hold, Build | None]:
         """Runs that need different builds there take turns."""
-        names = [digest(name) for name in self._contested()] if self._order.takes_turns else []
+        names = [digest(name) for name in self._contested()] if self._spec.takes_turns else []
         self._turns = [self._wait_for("places", name, shared=True) for name in names]
-        hold, record = self._find(order)
+        hold, record = self._find(spec)
         if record or not names:
             return hold, record
         for held in (hold, *self._turns):
             held.release()
         self._turns = [self._wait_for("places", name) for name in names]
-        return self._find(order)
+        return self._find(spec)
 
-    def _find(self, order: BuildSpec) -> tuple[Hold, Build | None]:
+    def _find(self, spec: BuildSpec) -> tuple[Hold, Build | None]:
         """A build that serves this run, or else the sole hold on a folder to make it in."""
         number = 0
         while True:
-            key = order.key
+            key = spec.key
             if self._place:
                 self._place.reload()
-                if order.setup.inputs is None:
-                    key = dataclasses.replace(order, inputs=self._place.inputs(order.inputs)).key
+                if spec.setup.inputs is None:
+                    key = dataclasses.replace(spec, inputs=self._place.inputs(spec.inputs)).key
             name = f"{key}-{number}"
             if not (hold := self._cache.hold("builds", name, shared=True)):
                 self._pause()
@@ -179,22 +179,22 @@ class Builder:
         return len(record.products) == len(self._trees) and set(record.bound_to) <= roots
 
     def _whole(self, record: Build, name: str) -> bool:
-        assert self._order.build
-        needs_cache = record.needs_cache or self._order.build.runs_use_cache
+        assert self._spec.build
+        needs_cache = record.needs_cache or self._spec.build.runs_use_cache
         if needs_cache and read_note(self._scratch / "latest.json") != name:
             return False
         if record.elsewhere and not self._external.is_latest(name):
             return False
         return self._place is None or self._place.still_holds(
-            name, record.written, self._order.build.inputs
+            name, record.written, self._spec.build.inputs
         )
 
-    def _make(self, order: BuildSpec, path: Path, run_setup: Callable[[], None]) -> None:
+    def _make(self, spec: BuildSpec, path: Path, run_setup: Callable[[], None]) -> None:
         _empty(path)
         (path / "prefix").mkdir()
         remove(self._scratch / "latest.json")
         for tree in self._trees:
-            tree.before_build(order.setup, order.recipe, path.parent)
+            tree.before_build(spec.setup, spec.recipe, path.parent)
         if self._place:
             self._place.before_build()
         self.workdir.mkdir(parents=True, exist_ok=True)
@@ -202,10 +202,10 @@ class Builder:
         run_setup()
         elsewhere = self._external.after_build(path.name, path / "prefix")
         # Commits that share a build must all find the same, so with `inputs` only the prefix stays.
-        keeps = self._order.commit is None or order.setup.inputs is None
+        keeps = self._spec.commit is None or spec.setup.inputs is None
         products = tuple(
             tuple(
-                tree.after_build(order.recipe, path.name, path / f"products-{n}" if keeps else None)
+                tree.after_build(spec.recipe, path.name, path / f"products-{n}" if keeps else None)
             )
             for n, tree in enumerate(self._trees)
         )

@@ -6,43 +6,19 @@ A build such as `pip install .` lives in somebody's virtualenv, where the next o
 import glob
 import itertools
 import os
-import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bireme_jobs.spec import Setup
-from bireme_launcher.builds.trees import stamp, walk
-from bireme_launcher.protocol.launch import digest, text_of
-from bireme_launcher.store.files import read_note, write_json
+from bireme_launcher.builds.heuristics import is_installer, named_paths, text_of
+from bireme_launcher.builds.trees import walk
+from bireme_launcher.protocol.launch import digest
+from bireme_launcher.store.files import read_note, stamp, write_json
 
-_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)\}?")
-# What is only appended to is a log.
-_PATH = re.compile(r"""(>>\s*["']?)?(?<![\w.:/}-])(~?/[^\s"';|&<>()$]+)""")
-_INSTALLER = re.compile(r"\b(pip3?|conda|mamba|make|ninja|cmake|setup\.py)\b[^;&|]*\binstall\b")
 # Of a folder that the command names, this many files are watched.
 _WATCHED = 2000
-
-
-def named_variables(setup: Setup) -> set[str]:
-    return {name for name in _VARIABLE.findall(text_of(setup)) if not name.startswith("BIREME_")}
-
-
-def named_paths(setup: Setup, environ: Mapping[str, str]) -> list[str]:
-    """The absolute paths in the command, once its variables are put in."""
-    known = {**environ, **setup.env}
-
-    def value(found: re.Match[str]) -> str:
-        inherited = found[1] != "PWD" and not found[1].startswith("BIREME_")
-        return known.get(found[1], found[0]) if inherited else found[0]
-
-    paths = _PATH.findall(_VARIABLE.sub(value, text_of(setup)))
-    return [
-        os.path.expanduser(path)
-        for appended, path in paths
-        if not appended and not path.startswith(("/dev/", "/proc/")) and not path.endswith(".log")
-    ]
 
 
 class ExternalInstall:
@@ -55,9 +31,8 @@ class ExternalInstall:
             for path in map(Path, named_paths(setup, environ))
             if not any(path.is_relative_to(our) or our.is_relative_to(path) for our in ours)
         ]
-        text = text_of(setup)
-        self._key = digest(text)
-        self._installer = "BIREME_" not in text and _INSTALLER.search(text) is not None
+        self._key = digest(text_of(setup))
+        self._installer = is_installer(setup)
         self._before: object = None
 
     @property

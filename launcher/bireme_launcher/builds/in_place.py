@@ -7,8 +7,8 @@ import os
 from collections.abc import Collection, Container, Mapping
 from pathlib import Path
 
-from bireme_launcher.builds.trees import FOLDER, Stamp, stamp, stamps
-from bireme_launcher.store.files import read_note, write_json
+from bireme_launcher.builds.trees import stamps
+from bireme_launcher.store.files import FOLDER, Stamp, read_note, stamp, write_json
 
 # Records of a build, not parts of it.
 _LOGS = (".log", "nohup.out")

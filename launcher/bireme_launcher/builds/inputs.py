@@ -4,32 +4,21 @@ import dataclasses
 import functools
 import glob
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from bireme_jobs.plain import to_plain
 from bireme_jobs.spec import JobSpec, Setup
-from bireme_launcher.builds.external import named_paths, named_variables
+from bireme_launcher.builds.heuristics import named_paths, variables_read
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.launch import BuildSpec, digest
 from bireme_launcher.workspace import folders
-
-_TOOLCHAIN = re.compile(
-    r"CC|CXX|(C|CXX|CPP|LD|NVCC|RUST)_?FLAGS|CUDA_HOME|VIRTUAL_ENV|CONDA_PREFIX"
-)
 
 
 def subfolder(job: JobSpec, checkout: Checkout) -> str | None:
     """The working folder within the checkout; None if it lies elsewhere."""
     path = os.path.relpath(job.workdir, checkout.root)
     return None if path.split("/")[0] == ".." else path
-
-
-def build_key(job: JobSpec, checkout: Checkout | None) -> str | None:
-    """Runs with the same key share a build. None for a job with no setup."""
-    order, _ = build_spec(job, checkout)
-    return order.key if order else None
 
 
 def build_spec(
@@ -60,10 +49,7 @@ def _surroundings(
     job: JobSpec, setup: Setup, checkout: Checkout | None, environ: Mapping[str, str]
 ) -> object:
     """The inherited variables and outside files that the build plainly depends on."""
-    names = {*named_variables(setup), *filter(_TOOLCHAIN.fullmatch, environ)} - {
-        *job.secrets,
-        "PWD",
-    }
+    names = variables_read(setup, environ) - {*job.secrets, "PWD"}
     # Every checkout has its own spelling of a path that led into the user's tree.
     root = checkout.root if checkout else "\0"
     values = {name: environ.get(name, "").replace(root, "") for name in names - setup.env.keys()}

@@ -3,27 +3,22 @@
 import contextlib
 import mmap
 import os
-import re
 import shutil
 import time
 from collections.abc import Collection, Container, Iterator, Mapping
 from pathlib import Path
 
 from bireme_jobs.spec import Setup
-from bireme_launcher.protocol.launch import text_of
-from bireme_launcher.store.files import read_note, remove, write_json
-
-# Size and time of last change. A list, as JSON gives it back.
-Stamp = list[int]
-FOLDER: Stamp = [-1, -1]
-
-_TRACKING_TOOL = re.compile(r"(?<![\w.-])(g?make|ninja|cmake|meson|cargo|scons)(?![\w.-])")
-_RECIPE = re.compile(
-    r"(^|/)((GNU)?[Mm]akefile[^/]*|CMakeLists\.txt|configure[^/]*|meson\.build|SCons[^/]*"
-    r"|Cargo\.toml|build\.rs|setup\.(py|cfg)|pyproject\.toml|[^/]*\.(mk|cmake|ninja|sh|in))$"
+from bireme_launcher.builds.heuristics import safely_incremental
+from bireme_launcher.store.files import (
+    FOLDER,
+    Stamp,
+    make_room,
+    read_note,
+    remove,
+    stamp,
+    write_json,
 )
-_HEADER = re.compile(r"\.(h|hh|hpp|hxx|cuh|inc|inl)$")
-_DEPENDENCY_LIST = re.compile(r"(\.d|\.ninja_deps|depend\.make)$")
 
 
 def walk(root: Path, skip: Container[str] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -39,24 +34,8 @@ def walk(root: Path, skip: Container[str] = ()) -> Iterator[tuple[str, os.DirEnt
                         queue.append(f"{folder}{entry.name}/")
 
 
-def stamp(path: Path | str) -> Stamp | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return FOLDER if status.st_mode >> 12 == 4 else [status.st_size, status.st_mtime_ns]
-
-
 def stamps(root: Path, skip: Container[str] = ()) -> dict[str, Stamp]:
     return {path: found for path, entry in walk(root, skip) if (found := stamp(entry.path))}
-
-
-def make_room(path: Path) -> None:
-    """Clear `path`, and anything that is no folder where one of its parents should be."""
-    if not path.parent.is_dir():
-        make_room(path.parent)
-        path.parent.mkdir(exist_ok=True)
-    remove(path)
 
 
 def copy(source: Path, target: Path) -> None:
@@ -79,25 +58,6 @@ def _contains(path: Path, text: bytes) -> bool:
     ):
         return data.find(text, 0) >= 0
     return False
-
-
-def safely_incremental(
-    setup: Setup, old: Mapping[str, str], new: Mapping[str, str], products: Collection[str]
-) -> bool:
-    """Whether a build tool will itself redo all that the step from `old` to `new` outdates.
-
-    It will not remove the product of a source or a rule that is gone, nor see a changed header
-    of which it kept no list.
-    """
-    if setup.incremental is not None:
-        return setup.incremental
-    changed = [path for path in new if old.get(path) != new[path]]
-    return (
-        _TRACKING_TOOL.search(text_of(setup)) is not None
-        and old.keys() <= new.keys()
-        and not any(map(_RECIPE.search, changed))
-        and (not any(map(_HEADER.search, changed)) or any(map(_DEPENDENCY_LIST.search, products)))
-    )
 
 
 class Tree:

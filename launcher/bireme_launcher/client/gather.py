@@ -1,82 +1,66 @@
-"""All that a run takes from its caller, gathered before anything starts."""
+"""Gathering a `Launch`: the secrets, folders and build inputs that a run takes from its caller."""
 
 import functools
 import importlib.util
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from bireme_jobs.errors import InputError
 from bireme_jobs.plain import to_plain
 from bireme_jobs.spec import JobSpec
-from bireme_jobs.units import parse_size
 from bireme_launcher.builds import inputs
+from bireme_launcher.cluster.backend import Backend
 from bireme_launcher.node import startup
-from bireme_launcher.node.environment import SHORTEST_SECRET
 from bireme_launcher.protocol.checkout import Checkout
-from bireme_launcher.protocol.launch import Caller, Folder, ProcessAttributes, RunSpec
-from bireme_launcher.store.entry import home
-from bireme_launcher.workspace import folders
+from bireme_launcher.protocol.launch import (
+    SHORTEST_SECRET,
+    Folder,
+    Launch,
+    RunSpec,
+)
+from bireme_launcher.workspace.folders import size_limit
 
 CACHE_LIMIT = "20Gi"
-SHIP_LIMIT = "1Gi"
 # A shorter secret can stand in a job file by chance.
 _TELLING_SECRET = 8
-
-
-@dataclass(frozen=True)
-class Launch:
-    job: JobSpec
-    order: RunSpec
-    warnings: tuple[str, ...] = ()
-    visible_gpus: str | None = None
-    # By project, where a detached controller keeps the files that it is to ship.
-    relayed: Mapping[str, str] = field(default_factory=dict)
 
 
 def gather(
     job: JobSpec,
     checkout: Checkout | None,
     environ: Mapping[str, str],
+    backend: Backend,
     *,
-    local: bool,
     one_of_many: bool = False,
 ) -> Launch:
-    secrets = read_secrets(job, environ)
+    secrets, caller = read_secrets(job, environ), backend.caller(environ)
     within = inputs.subfolder(job, checkout) if checkout else None
-    needed = []
-    if checkout:
-        folder = Folder(checkout.root, checkout.project, checkout.files)
-        needed.append(folder if local else _shipped(folder, list(checkout.files)))
+    needed = [Folder(checkout.root, checkout.project, checkout.files)] if checkout else []
     if within is None:
         if not os.path.isdir(job.workdir):
             raise InputError(f"the job's working folder, {job.workdir}, does not exist.")
-        folder = Folder(job.workdir, f"{os.uname().nodename}:{job.workdir}")
-        needed.append(folder if local else _shipped(folder, folders.listed(Path(job.workdir))))
-    build, unmatched = inputs.build_spec(job, checkout, environ if local else None)
+        needed.append(Folder(job.workdir, f"{os.uname().nodename}:{job.workdir}"))
+    admitted = tuple(map(backend.workspace.admit, needed))
+    build, unmatched = inputs.build_spec(job, checkout, caller.environ if caller else None)
     warnings = [f'setup.inputs: "{pattern}" matches no file.' for pattern in unmatched]
     warnings += [
         f"The secret {name} is too short to be masked in logs."
         for name, value in secrets.items()
         if 0 < len(value.strip()) < SHORTEST_SECRET
     ]
-    order = RunSpec(
-        folders=tuple(needed),
+    spec = RunSpec(
+        folders=admitted,
         workdir=within or ".",
         support=_support(),
         commit=checkout.commit if checkout else None,
         build=build,
         secrets=secrets,
-        caller=Caller(dict(environ), ProcessAttributes.of(os.getpid()), str(home() / "cache"))
-        if local
-        else None,
+        caller=caller,
         takes_turns=one_of_many or checkout is not None,
-        cache_limit=_size("BIREME_CACHE_LIMIT", CACHE_LIMIT),
+        cache_limit=size_limit("BIREME_CACHE_LIMIT", CACHE_LIMIT),
     )
-    return Launch(
-        job, order, tuple(warnings), environ.get("CUDA_VISIBLE_DEVICES") if local else None
-    )
+    return Launch(job, spec, backend.workspace, tuple(warnings))
 
 
 def read_secrets(job: JobSpec, environ: Mapping[str, str]) -> dict[str, str]:
@@ -100,18 +84,6 @@ def _strings(value: object) -> list[str]:
         items = value.values() if isinstance(value, dict) else value
         return [text for item in items for text in _strings(item)]
     return [value] if isinstance(value, str) else []
-
-
-def _shipped(folder: Folder, paths: list[str]) -> Folder:
-    folders.check_size(Path(folder.path), paths, _size("BIREME_SHIP_LIMIT", SHIP_LIMIT))
-    return Folder(folder.path, folder.project, folders.describe(Path(folder.path), paths), True)
-
-
-def _size(variable: str, default: str) -> int:
-    try:
-        return parse_size(os.environ.get(variable) or default)
-    except InputError as error:
-        raise InputError(f"{variable}: {error.message}", error.hint) from error
 
 
 @functools.cache

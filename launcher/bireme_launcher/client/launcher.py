@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 
 from bireme_jobs.errors import InputError
@@ -11,13 +10,12 @@ from bireme_jobs.plan import Node
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.builds import inputs
 from bireme_launcher.client.gather import gather
-from bireme_launcher.cluster.local import lifecycle
-from bireme_launcher.cluster.remote import connection
-from bireme_launcher.cluster.rpc import RpcClient
+from bireme_launcher.cluster.backend import Backend
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.controller import Controller
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.protocol.cluster import ListNodes
 from bireme_launcher.result import RunResult
 from bireme_launcher.store.entry import Entry, home
 from bireme_launcher.store.recorder import Watcher
@@ -29,38 +27,42 @@ def resolve_address(address: str | None) -> str | None:
     return None if address in ("", "local") else address
 
 
-class Launcher:
-    """A connection to one cluster, made when it is first needed and again if it breaks."""
+def open_backend(address: str | None) -> Backend:
+    # Each is imported late, so that a command loads only the one that it uses.
+    if address is None:
+        from bireme_launcher.cluster.local.backend import LocalBackend
 
+        return LocalBackend()
+    from bireme_launcher.cluster.remote.backend import RemoteBackend
+
+    return RemoteBackend(address)
+
+
+class Launcher:
     def __init__(self, address: str | None = None, *, wait_for_nodes: bool = False) -> None:
         self.address = resolve_address(address)
         self.local = self.address is None
-        if wait_for_nodes and self.local:
+        if wait_for_nodes and self.address is None:
             raise InputError("the local cluster gains no nodes.", "Give --address too.")
         self.wait_for_nodes = wait_for_nodes
-        self._gateway: RpcClient | None = None
-        self._lock = threading.Lock()
+        self.backend = open_backend(self.address)
 
     def __enter__(self) -> "Launcher":
         inputs.forget()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._gateway:
-            self._gateway.close()
-
-    @property
-    def gateway(self) -> RpcClient:
-        with self._lock:
-            if self._gateway is None or self._gateway.closed:
-                address = self.address
-                self._gateway = (
-                    connection.connect(address) if address else lifecycle.connect().gateway
-                )
-            return self._gateway
+        self.backend.close()
 
     def nodes(self) -> Sequence[Node]:
-        return self.gateway.nodes(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        return self.backend.cluster().ask(ListNodes(os.environ.get("CUDA_VISIBLE_DEVICES")))
+
+    def submit(
+        self, job: JobSpec, entry: Entry, checkout: Checkout | None, environ: Mapping[str, str]
+    ) -> bool:
+        """Start a run that outlives this process. False if the cluster cannot controller one."""
+        launch = gather(job, checkout, environ, self.backend)
+        return self.backend.submit(launch, entry, wait_for_nodes=self.wait_for_nodes)
 
     @contextlib.contextmanager
     def slot(self, *, exclusive: bool = False) -> Iterator["Slot"]:
@@ -78,7 +80,7 @@ class Slot:
     def __init__(self, launcher: Launcher, *, exclusive: bool) -> None:
         self._launcher = launcher
         self._allocation = Allocation(
-            lambda: launcher.gateway, exclusive=exclusive, wait_for_nodes=launcher.wait_for_nodes
+            launcher.backend.cluster, exclusive=exclusive, wait_for_nodes=launcher.wait_for_nodes
         )
 
     def run(
@@ -94,18 +96,15 @@ class Slot:
         with entry.controlled():
             environ = os.environ if environ is None else environ
             read = functools.partial(
-                gather,
-                job,
-                checkout,
-                environ,
-                local=self._launcher.local,
-                one_of_many=entry.is_child,
+                gather, job, checkout, environ, self._launcher.backend, one_of_many=entry.is_child
             )
             launch = read()
             bundles = self._allocation.lay_out(launch)
             stop, watcher = stop or StopRequest(), watcher or Watcher()
-            control = Controller(self._allocation, launch, entry, stop, watcher, home() / "cache")
-            return control.run(bundles, read)
+            controller = Controller(
+                self._allocation, launch, entry, stop, watcher, home() / "cache"
+            )
+            return controller.run(bundles, read)
 
     def release(self) -> None:
         self._allocation.release()

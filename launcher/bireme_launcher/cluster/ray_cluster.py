@@ -13,10 +13,13 @@ import ray
 from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from bireme_jobs.errors import BiremeError, ClusterError
+from bireme_jobs.errors import BiremeError, InternalError, NodeLost
 from bireme_jobs.plan import Amounts, Bundle, Node
 from bireme_launcher.node.agent import Agent
-from bireme_launcher.protocol.cluster import GIVE_UP, LEASE, NodeLost, Request
+from bireme_launcher.protocol import cluster as calls
+from bireme_launcher.protocol.calls import Service
+from bireme_launcher.protocol.cluster import GIVE_UP, LEASE, Reserve
+from bireme_launcher.protocol.node import Close, RenewLease
 
 _BEAT = 2.0
 # A node's first worker has to fetch our code, which takes long on a loaded cluster.
@@ -26,11 +29,11 @@ _TYPE = "accelerator_type:"
 
 
 class RayAgent(Agent):
-    def __init__(self) -> None:
+    def __init__(self, lease: float | None) -> None:
         gpus = tuple(str(gpu) for gpu in ray.get_gpu_ids())
         node = ray.get_runtime_context().get_node_id()
         host = next(n["NodeManagerAddress"] for n in ray.nodes() if n["NodeID"] == node)
-        super().__init__(gpus, host, ray.__version__)
+        super().__init__(gpus, host, ray.__version__, lease)
 
 
 def survey() -> list[Node]:
@@ -88,11 +91,13 @@ def _holds(node: Node, room: Amounts, bundle: Mapping[str, float]) -> bool:
 
 
 def answer(reference: Any, wait: float | None = None) -> Any:
-    """What `Served.serve` returned, with its error raised."""
+    """What `Service.serve` returned, with its error raised."""
     try:
         value = ray.get(reference, timeout=wait)
-    except RayTaskError as error:
-        raise ClusterError(f"our code failed on a node: {error}") from error
+    except RayError as error:
+        if isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False):
+            raise InternalError.of(error) from error
+        raise
     if isinstance(value, BiremeError):
         raise value
     return value
@@ -100,7 +105,7 @@ def answer(reference: Any, wait: float | None = None) -> Any:
 
 @dataclass(eq=False)
 class Reservation:
-    request: Request
+    request: Reserve
     group: Any = None
     # The nodes that the group is tied to, if any.
     hosts: tuple[str, ...] = ()
@@ -112,30 +117,33 @@ class Reservation:
     released: threading.Event = field(default_factory=threading.Event)
 
 
-class RayCluster:
+class RayCluster(Service):
     def __init__(self) -> None:
         self._reservations: dict[str, Reservation] = {}
         self._agent: Any = ray.remote(num_cpus=0)(RayAgent)
         self._client = ray.util.client.ray.is_connected()
 
-    def nodes(self, visible_gpus: str | None = None) -> Sequence[Node]:
+    @calls.ListNodes.handler
+    def _list_nodes(self, call: calls.ListNodes) -> Sequence[Node]:
         if not self._client:
             return survey()
         # Ray's client has no call for what is free on each node.
         nodes: list[Node] = ray.get(ray.remote(survey).options(num_cpus=0).remote())
         return nodes
 
-    def reserve(self, request: Request) -> str:
+    @Reserve.handler
+    def _reserve(self, call: Reserve) -> str:
         name = os.urandom(8).hex()
-        self._reservations[name] = Reservation(request)
+        self._reservations[name] = Reservation(call)
         return name
 
-    def granted(self, reservation: str, wait: float) -> bool:
-        held = self._reservations[reservation]
+    @calls.AwaitGrant.handler
+    def _await_grant(self, call: calls.AwaitGrant) -> bool:
+        held = self._reservations[call.reservation]
         if held.group is None:
             held.group = self._group(held.request)
         # Ray waits in whole seconds, and not at all for 0.
-        if not held.group.wait(max(1, round(wait))):
+        if not held.group.wait(max(1, round(call.seconds))):
             self._steer(held)
             return False
         held.agents = self._start_agents(held)
@@ -149,7 +157,7 @@ class RayCluster:
         if len(held.request.bundles) < 2 or held.request.exclusive:
             return
         bundles = [_resources(bundle, 1) for bundle in held.request.bundles]
-        hosts = free_hosts(bundles, self.nodes())
+        hosts = free_hosts(bundles, self._list_nodes(calls.ListNodes()))
         if hosts != held.hosts and not held.group.wait(1):
             ray.util.remove_placement_group(held.group)
             for bundle, host in zip(bundles, hosts, strict=False):
@@ -157,12 +165,15 @@ class RayCluster:
             held.group = ray.util.placement_group(bundles, strategy="STRICT_SPREAD")
             held.hosts = hosts
 
-    def _group(self, request: Request) -> Any:
+    def _group(self, request: Reserve) -> Any:
         # Ray refuses an empty bundle, so every one takes at least a byte of memory. One that
         # takes all of a node's memory then has that node to itself.
         bundles = [_resources(bundle, 1) for bundle in request.bundles]
         if request.exclusive:
-            nodes = sorted(self.nodes(), key=lambda node: node.free.memory - node.total.memory)
+            nodes = sorted(
+                self._list_nodes(calls.ListNodes()),
+                key=lambda node: node.free.memory - node.total.memory,
+            )
             for bundle in bundles:
                 fitting = [node for node in nodes if _holds(node, node.total, bundle)]
                 if fitting:
@@ -173,13 +184,14 @@ class RayCluster:
                         bundle[f"node:{chosen.host}"] = 0.001
         return ray.util.placement_group(bundles, strategy="STRICT_SPREAD")
 
-    def _new_agent(self, **options: object) -> Any:
-        # Threads, so that orders and heartbeats pass while it waits for news.
-        return self._agent.options(max_concurrency=8, **options).remote()
+    def _new_agent(self, lease: float | None, **options: object) -> Any:
+        # Threads, so that calls and heartbeats pass while a poll waits.
+        return self._agent.options(max_concurrency=8, **options).remote(lease)
 
     def _start_agents(self, held: Reservation) -> list[Any]:
         agents = [
             self._new_agent(
+                LEASE,
                 num_gpus=bundle.amounts.gpus,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(held.group, node),
             )
@@ -197,7 +209,7 @@ class RayCluster:
             while not held.released.is_set():
                 for node, agent in enumerate(agents):
                     if beats[node] is None:
-                        beats[node] = agent.serve.remote("beat", LEASE)
+                        beats[node] = agent.serve.remote(RenewLease(LEASE))
                 held.released.wait(_BEAT)
                 for node, beat in enumerate(beats):
                     patience[node] -= _BEAT
@@ -210,12 +222,14 @@ class RayCluster:
                     if patience[node] <= 0:
                         held.lost[node] = f"it has not answered for {LEASE:.0f} s"
 
-    def call(self, reservation: str, node: int, method: str, *arguments: object) -> Any:
-        if (held := self._reservations.get(reservation)) is None:
+    @calls.ToNode.handler
+    def _to_node(self, call: calls.ToNode[Any]) -> Any:
+        node = call.node
+        if (held := self._reservations.get(call.reservation)) is None:
             raise NodeLost("the reservation was given up")
         try:
             if node not in held.lost:
-                reference = held.agents[node].serve.remote(method, *arguments)
+                reference = held.agents[node].serve.remote(call.call)
                 while node not in held.lost and not held.released.is_set():
                     if ray.wait([reference], timeout=0.5)[0]:
                         return answer(reference)
@@ -231,15 +245,16 @@ class RayCluster:
         """Ray first calls a dead actor unavailable, and learns a moment later why."""
         for _ in range(5 if isinstance(error, ActorUnavailableError) else 0):
             try:
-                ray.get(agent.serve.remote("beat", 0), timeout=0.4)
+                ray.get(agent.serve.remote(RenewLease(0)), timeout=0.4)
             except ActorDiedError as died:
                 return died
             except (RayError, ConnectionError):
                 time.sleep(0.1)
         return error
 
-    def release(self, reservation: str) -> None:
-        if held := self._reservations.pop(reservation, None):
+    @calls.Release.handler
+    def _release(self, call: calls.Release) -> None:
+        if held := self._reservations.pop(call.reservation, None):
             self._retire(held)
 
     def _retire(self, held: Reservation) -> None:
@@ -255,7 +270,7 @@ class RayCluster:
         closed, deadline = [], time.monotonic() + 15
         with contextlib.suppress(RayError, ConnectionError):
             live = [agent for node, agent in enumerate(held.agents) if node not in held.lost]
-            for agent, reference in [(agent, agent.serve.remote("close")) for agent in live]:
+            for agent, reference in [(agent, agent.serve.remote(Close())) for agent in live]:
                 with contextlib.suppress(RayError, BiremeError):
                     answer(reference, max(0.1, deadline - time.monotonic()))
                     closed.append(agent)

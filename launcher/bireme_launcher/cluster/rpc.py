@@ -1,23 +1,23 @@
 """Calls between a command and the process that is its Ray driver, over a private socket.
 
-A command never imports Ray. That keeps it quick to start; lets it be suspended without losing its
-lease; frees its reservations the moment it dies; and keeps Ray's exits, signal handlers and
-endless retries out of it, and out of any program that imports Bireme.
+A frame is an 8-byte length and a pickle: `(number, verb, arguments)` one way and `(number, answer)`
+the other. That form is frozen, since commands and daemons of different releases meet.
 """
 
 import contextlib
 import itertools
 import pickle
-import queue
 import socket
 import threading
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
-from bireme_jobs.errors import BiremeError, ClusterError
-from bireme_jobs.plan import Node
-from bireme_launcher.protocol.cluster import NodeLost, Request
+from bireme_jobs.errors import BiremeError, InternalError, NodeLost
+from bireme_launcher.protocol.calls import Call, Endpoint, R, Service
+from bireme_launcher.protocol.cluster import Release, Reserve
+
+_CALL = "call"
 
 
 class Channel:
@@ -26,8 +26,9 @@ class Channel:
         self._lock = threading.Lock()
 
     def send(self, message: object) -> None:
+        """If the other end has gone, the reader finds that out."""
         data = pickle.dumps(message, protocol=5)
-        with self._lock:
+        with self._lock, contextlib.suppress(OSError):
             self._connection.sendall(len(data).to_bytes(8, "big"), socket.MSG_NOSIGNAL)
             self._connection.sendall(data, socket.MSG_NOSIGNAL)
 
@@ -44,94 +45,91 @@ class Channel:
         self._connection.close()
 
 
-class RpcClient:
-    """The command's end: a `Cluster`, which any number of threads may call at once."""
+class RpcClient(Endpoint):
+    """The command's end."""
 
-    def __init__(self, connection: socket.socket, epitaph: Callable[[], str]) -> None:
-        """`epitaph` says why the other end went away."""
+    def __init__(self, connection: socket.socket, why_gone: Callable[[], str]) -> None:
         self._channel = Channel(connection)
-        self._epitaph = epitaph
         self._numbers = itertools.count()
-        self._waiting: dict[int, queue.SimpleQueue[Any]] = {}
-        self.closed = False
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._waiting: dict[int, Future[Any]] = {}
+        self._lock = threading.Lock()
+        self._ending: BiremeError | None = None
+        threading.Thread(target=self._listen, args=(why_gone,), daemon=True).start()
 
-    def _listen(self) -> None:
-        for number, value in self._channel:
-            if waiting := self._waiting.get(number):
-                waiting.put(value)
-        self.closed = True
-        for waiting in list(self._waiting.values()):
-            waiting.put(NodeLost(self._epitaph()))
+    @property
+    def closed(self) -> bool:
+        return self._ending is not None
 
-    def ask(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        number = next(self._numbers)
-        waiting = self._waiting[number] = queue.SimpleQueue()
+    def _listen(self, why_gone: Callable[[], str]) -> None:
         try:
-            if self.closed:
-                raise BrokenPipeError
-            self._channel.send((number, method, arguments))
-            value = waiting.get(timeout=timeout)
-        except OSError:
-            raise NodeLost(self._epitaph()) from None
-        except queue.Empty:
-            raise NodeLost(f"the cluster has not answered for {timeout:.0f} s") from None
-        finally:
-            del self._waiting[number]
-        if isinstance(value, BiremeError):
-            raise value
-        return value
+            for number, value in self._channel:
+                _settle(self._waiting.pop(number), value)
+            ending: BiremeError = NodeLost(why_gone())
+        except Exception as error:
+            ending = InternalError.of(error)
+        with self._lock:
+            self._ending = ending
+        self.close()
+        for future in self._waiting.values():
+            future.set_exception(ending)
 
-    def nodes(self, visible_gpus: str | None = None) -> Sequence[Node]:
-        nodes: Sequence[Node] = self.ask("nodes", visible_gpus, timeout=120)
-        return nodes
+    def submit(self, call: Call[R]) -> Future[R]:
+        return self.request(_CALL, call)
 
-    def reserve(self, request: Request) -> str:
-        return str(self.ask("reserve", request, timeout=30))
-
-    def granted(self, reservation: str, wait: float) -> bool:
-        return bool(self.ask("granted", reservation, wait, timeout=120))
-
-    def call(self, reservation: str, node: int, method: str, *arguments: object) -> Any:
-        return self.ask("call", reservation, node, method, *arguments)
-
-    def release(self, reservation: str) -> None:
-        # Cut off from the cluster, Ray retries for minutes; it then frees all that was ours.
-        with contextlib.suppress(NodeLost):
-            self.ask("release", reservation, timeout=3)
+    def request(self, verb: str, *arguments: object) -> Future[Any]:
+        number, future = next(self._numbers), Future[Any]()
+        with self._lock:
+            if self._ending:
+                future.set_exception(self._ending)
+                return future
+            self._waiting[number] = future
+        self._channel.send((number, verb, arguments))
+        return future
 
     def close(self) -> None:
         self._channel.close()
 
 
+def _settle(future: Future[Any], value: object) -> None:
+    if isinstance(value, BiremeError):
+        future.set_exception(value)
+    else:
+        future.set_result(value)
+
+
 def serve(
-    connection: socket.socket, target: Any, on_hangup: Callable[[], None] = lambda: None
+    connection: socket.socket,
+    service: Service,
+    handshake: Mapping[str, Callable[..., object]] | None = None,
+    on_hangup: Callable[[], None] = lambda: None,
 ) -> None:
-    """The driver's end. Returns when the command has gone, with its reservations released."""
+    """The driver's end. Returns when the command has gone, with its reservations released.
+
+    `handshake` has the verbs that take and give plain values, for commands of other releases.
+    """
     channel = Channel(connection)
+    verbs: dict[str, Callable[..., object]] = {_CALL: service.serve, **(handshake or {})}
     reservations: set[str] = set()
 
-    def handle(number: int, method: str, arguments: tuple[Any, ...]) -> None:
+    def answer(number: int, verb: str, arguments: tuple[Any, ...]) -> object:
         try:
-            value = getattr(target, method)(*arguments)
-        except BiremeError as error:
-            value = error
-        except Exception as error:
-            traceback.print_exc()
-            value = ClusterError(f"Ray failed: {type(error).__name__}: {error}")
-        if method == "reserve" and isinstance(value, str):
-            reservations.add(value)
-        with contextlib.suppress(OSError):
-            channel.send((number, value))
+            channel.send((number, value := verbs[verb](*arguments)))
+        except Exception as error:  # or the command would wait for ever
+            channel.send((number, value := InternalError.of(error)))
+        return value
 
-    for number, method, arguments in channel:
-        if method == "reserve":  # at once, so that it cannot be left out of the release below
-            handle(number, method, arguments)
-            continue
-        if method == "release":
-            reservations.discard(arguments[0])
-        threading.Thread(target=handle, args=(number, method, arguments), daemon=True).start()
-    channel.close()
-    on_hangup()
-    for reservation in reservations:
-        target.release(reservation)
+    try:
+        for request in channel:
+            match request[2]:
+                case (Reserve(),):  # at once, so that it cannot be left out of the release below
+                    if isinstance(name := answer(*request), str):
+                        reservations.add(name)
+                    continue
+                case (Release() as release,):
+                    reservations.discard(release.reservation)
+            threading.Thread(target=answer, args=request, daemon=True).start()
+    finally:
+        channel.close()
+        on_hangup()
+        for reservation in reservations:
+            service.serve(Release(reservation))

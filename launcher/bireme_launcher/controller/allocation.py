@@ -1,27 +1,26 @@
 """A job's place on a cluster, which several runs in a row may use."""
 
-import concurrent.futures
-from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+import contextlib
+from collections.abc import Callable
 
+from bireme_jobs.errors import NodeLost
 from bireme_jobs.plan import Bundle
 from bireme_jobs.scheduling import packing
-from bireme_launcher.client.gather import Launch
-from bireme_launcher.protocol.cluster import Cluster, Request
-
-T = TypeVar("T")
+from bireme_launcher.protocol.calls import Endpoint, Relay
+from bireme_launcher.protocol.cluster import AwaitGrant, ListNodes, Release, Reserve, ToNode
+from bireme_launcher.protocol.launch import Launch
 
 
 class Allocation:
     def __init__(
         self,
-        connect: Callable[[], Cluster],
+        connect: Callable[[], Endpoint],
         *,
         exclusive: bool = False,
         wait_for_nodes: bool = False,
     ) -> None:
         self._connect = connect
-        self._cluster: Cluster
+        self._cluster: Endpoint
         self._exclusive, self._wait_for_nodes = exclusive, wait_for_nodes
         self._name: str | None = None
         self._shape: object = None
@@ -32,7 +31,7 @@ class Allocation:
         if self._name and self._shape == _shape(launch):
             return self.bundles
         self.release()
-        nodes = self._connect().nodes(launch.visible_gpus)
+        nodes = self._connect().ask(ListNodes(launch.visible_gpus))
         return packing.pack(launch.job, nodes, wait_for_nodes=self._wait_for_nodes)
 
     def secure(
@@ -47,11 +46,11 @@ class Allocation:
             return True
         self._ask_for(launch, bundles)
         said = None
-        while not self._cluster.granted(str(self._name), 1):
+        while not self._cluster.ask(AwaitGrant(str(self._name), 1)):
             if given_up():
                 self.release()
                 return False
-            nodes = self._cluster.nodes(launch.visible_gpus)
+            nodes = self._cluster.ask(ListNodes(launch.visible_gpus))
             # Room may have come free in another shape than we asked for, or a node may have left.
             better = packing.pack(launch.job, nodes, wait_for_nodes=self._wait_for_nodes)
             if better != self.bundles:
@@ -65,24 +64,18 @@ class Allocation:
     def _ask_for(self, launch: Launch, bundles: tuple[Bundle, ...]) -> None:
         self.release()
         self._cluster = self._connect()
-        self._name = self._cluster.reserve(Request(bundles, self._exclusive, launch.visible_gpus))
+        self._name = self._cluster.ask(Reserve(bundles, self._exclusive, launch.visible_gpus))
         self.bundles = bundles
 
-    def call(self, node: int, method: str, *arguments: object) -> Any:
-        return self._cluster.call(str(self._name), node, method, *arguments)
-
-    def each(self, work: Callable[[int], T], nodes: Iterable[int] | None = None) -> list[T]:
-        """Do `work` for all nodes at once."""
-        chosen = list(range(len(self.bundles)) if nodes is None else nodes)
-        if len(chosen) < 2:
-            return [work(node) for node in chosen]
-        with concurrent.futures.ThreadPoolExecutor(min(len(chosen), 64)) as pool:
-            return list(pool.map(work, chosen))
+    def node(self, number: int) -> Endpoint:
+        reservation = str(self._name)
+        return Relay(self._cluster, lambda call: ToNode(reservation, number, call))
 
     def release(self) -> None:
         name, self._name, self._shape = self._name, None, None
         if name:
-            self._cluster.release(name)
+            with contextlib.suppress(NodeLost):
+                self._cluster.ask(Release(name))
 
 
 def _shape(launch: Launch) -> object:

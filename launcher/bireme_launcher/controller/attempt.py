@@ -9,6 +9,7 @@ from bireme_launcher.controller.context import TICK, RunContext
 from bireme_launcher.controller.follow import Follower
 from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.controller.supervisor import Action, Supervisor, Verdict
+from bireme_launcher.protocol.node import DumpStacks, Start, Stop, Sweep
 from bireme_launcher.store import events, layout
 
 # A longer gap between two looks means that we were suspended, not that the job was silent.
@@ -20,9 +21,9 @@ _SLOW_TO_STOP = 0.5
 
 class Attempt:
     def __init__(
-        self, context: RunContext, crew: NodeGroup, plan: Plan, number: int, deadline: float
+        self, context: RunContext, nodes: NodeGroup, plan: Plan, number: int, deadline: float
     ) -> None:
-        self._context, self._crew, self._plan, self._number = context, crew, plan, number
+        self._context, self._nodes, self._plan, self._number = context, nodes, plan, number
         self._replicas = {replica.name: replica for replica in plan.replicas}
         self._supervisor = Supervisor(context.job, time.monotonic(), deadline)
         self._followers: dict[str, Follower] = {}
@@ -53,20 +54,30 @@ class Attempt:
             if now > self._announce_at:
                 self._announce_at = math.inf
                 self._announce()
-            for event in context.news(self._crew, max(0.0, looked + TICK - time.monotonic())):
+            for event in context.poll(self._nodes, max(0.0, looked + TICK - time.monotonic())):
                 self._hear(event)
-        for event in context.sweep(self._crew):
-            self._hear(event)
+        self._sweep()
         for follower in self._followers.values():  # of replicas that were lost with their node
             self._look(follower, last=True)
         assert supervisor.verdict
         return supervisor.verdict
 
+    def _sweep(self) -> None:
+        """Kill what is left on every node, and hear the events up to the last."""
+        waiting = set(self._nodes.live)
+        self._nodes.tell(Sweep())
+        while waiting:
+            for event in self._context.poll(self._nodes):
+                if isinstance(event, events.Swept | events.Fault):
+                    waiting -= {event.node}
+                if not isinstance(event, events.Swept):
+                    self._hear(event)
+
     def _catch_up(self) -> None:
         """Hear what happened while we were suspended, before any deadline is judged."""
         until = time.monotonic() + _CATCH_UP
         while time.monotonic() < until:
-            for event in self._context.news(self._crew):
+            for event in self._context.poll(self._nodes):
                 self._hear(event)
 
     def _act(self, actions: list[Action], now: float) -> None:
@@ -74,9 +85,9 @@ class Attempt:
             self._start([replica for replica in self._plan.replicas if replica.role in roles])
         for action in actions:
             if action.kind == "dump":
-                self._crew.tell("dump")
+                self._nodes.tell(DumpStacks())
             elif action.kind != "start":
-                self._crew.tell("stop", action.kind == "kill")
+                self._nodes.tell(Stop(now=action.kind == "kill"))
             if action.kind == "terminate":
                 self._announce_at = now + _SLOW_TO_STOP
 
@@ -92,7 +103,7 @@ class Attempt:
         for node in {replica.node for replica in replicas}:
             there = [replica for replica in replicas if replica.node == node]
             probed = [r.name for r in there if self._supervisor.awaits_port(r.role)]
-            self._crew.tell("start", there, self._number, probed, nodes=[node])
+            self._nodes.tell(Start(there, self._number, probed), [node])
 
     def _look(self, follower: Follower, *, last: bool) -> None:
         before = follower.size
@@ -119,9 +130,8 @@ class Attempt:
                 self._exited(event, now)
             case events.Fault():
                 # Replicas that a node failed to start will never exit either.
-                silent = event.kind != "disk_full" or event.node is not None
                 there = {name for name, r in self._replicas.items() if r.node == event.node}
-                self._supervisor.lost(there if silent else set(), now)
+                self._supervisor.lost(there, now)
         self._context.recorder.record(event)
 
     def _exited(self, event: events.Exited, now: float) -> None:

@@ -1,29 +1,31 @@
-"""One run, from the queue to its result. It needs only a `Cluster` and the standard library."""
+"""One run, from the queue to its result."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bireme_jobs.errors import BiremeError
+from bireme_jobs.errors import ClusterError
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plan import Bundle, Plan
 from bireme_jobs.scheduling import planning
-from bireme_launcher.client.gather import Launch
 from bireme_launcher.controller import review
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.attempt import Attempt
 from bireme_launcher.controller.context import RunContext
 from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.controller.preparation import Preparation
+from bireme_launcher.controller.restart import Outcome, Restart, RestartPolicy
 from bireme_launcher.controller.stopping import StopRequest
-from bireme_launcher.protocol.cluster import NodeLost
+from bireme_launcher.protocol.calls import classify
+from bireme_launcher.protocol.cluster import LOOPBACK
+from bireme_launcher.protocol.launch import Launch
 from bireme_launcher.result import RunResult, State
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.recorder import Recorder, Watcher
 from bireme_launcher.store.runs import write_job
-from bireme_launcher.workspace import shipping
 
 
 class Controller:
@@ -40,127 +42,141 @@ class Controller:
         write_job(entry, launch.job)
         self._recorder = Recorder(entry, watcher)
         self._context = RunContext(launch, self._recorder, stop)
-        self._attempt = 0
+        self._policy = RestartPolicy(launch.job.max_restarts)
+        self._number = 0
+        self._nodes: NodeGroup | None = None
+        # The latest on those nodes.
+        self._attempt: Attempt | None = None
         self._queued = False
-        self._deadline: float | None = None
+        self._deadline = math.inf
 
     def run(
         self, bundles: tuple[Bundle, ...], regather: Callable[[], Launch] | None = None
     ) -> RunResult:
         """`regather` reads the caller's files again, for they may change while the job queues."""
-        context, self._regather = self._context, regather
-        for warning in context.launch.warnings:
-            self._recorder.record(events.Warned(warning))
-        with context.stop.waking(lambda: context.inbox.put(None)):
-            state = self._on_nodes(bundles)
-            while self._may_restart(state) and self._lost_a_node():
-                self._attempt += 1
-                state = self._on_nodes(None)
-        return self._recorder.finish(events.Ended(state))
-
-    def _lost_a_node(self) -> bool:
-        return self._context.fault is not None and self._context.fault.kind == "node_lost"
-
-    def _may_restart(self, state: State) -> bool:
-        in_time = time.monotonic() < (self._deadline or math.inf)
-        left = self._attempt < self._job.max_restarts
-        return state == "failed" and left and in_time and not self._context.stopped()
-
-    def _on_nodes(self, bundles: tuple[Bundle, ...] | None) -> State:
-        """All the attempts that one set of nodes allows. None lays the job out afresh."""
-        context, allocation, crew = self._context, self._allocation, None
-        earlier, context.fault = context.fault, None
+        self._bundles, self._regather = bundles, regather
+        for warning in self._context.launch.warnings:
+            self._warn(warning)
         try:
-            bundles = bundles or allocation.lay_out(context.launch)
+            while True:
+                state = self._guarded(self._try)
+                if self._restart(state) is not Restart.SAME_NODES:
+                    state = self._guarded(functools.partial(self._wrap_up, state))
+                    self._leave_nodes()
+                    # Asked again, since a stop or the deadline may have come meanwhile.
+                    if self._restart(state) is not Restart.NEW_NODES:
+                        return self._recorder.finish(events.Ended(state))
+                self._number += 1
+        finally:
+            self._leave_nodes()
+
+    def _restart(self, state: State) -> Restart:
+        fault = self._context.fault
+        outcome = Outcome(state, self._attempt is not None, fault.kind if fault else None)
+        time_left = time.monotonic() < self._deadline and not self._context.stopped()
+        return self._policy.decide(self._number, outcome, time_left=time_left)
+
+    def _guarded(self, step: Callable[[], State]) -> State:
+        """Whatever goes wrong becomes the run's failure, under the name of whose fault it is."""
+        try:
+            return step()
+        except Exception as error:
+            self._context.fault = events.Fault.of(classify(error))
+            return self._fail_by_fault()
+
+    def _try(self) -> State:
+        context = self._context
+        if self._nodes is None:
+            if state := self._take_nodes():
+                return state
+            self._deadline = min(self._deadline, time.monotonic() + (self._job.timeout or math.inf))
+        assert self._nodes
+        plan = self._plan(self._nodes)
+        self._attempt = Attempt(context, self._nodes, plan, self._number, self._deadline)
+        verdict = self._attempt.run()
+        if verdict.reason == "stopped":
+            return "stopped"
+        # A log that could not be kept is a failure; a node that went after its work is not.
+        if context.fault and (verdict.reason, context.fault.kind) != ("done", "node_lost"):
+            return self._fail_by_fault()
+        if verdict.reason != "done":
+            return self._fail(self._attempt.diagnose(verdict))
+        missed = review.of_expectations(self._job, self._recorder.history.result())
+        return self._fail(missed) if missed.failure else "succeeded"
+
+    def _take_nodes(self) -> State | None:
+        """Queue for nodes and get them ready. A state means that the attempt ends here."""
+        context, allocation = self._context, self._allocation
+        context.fault = None
+        try:
+            bundles = allocation.lay_out(context.launch) if self._number else self._bundles
             if not allocation.secure(context.launch, bundles, self._waiting, context.stopped):
                 return "stopped"
-            if self._queued and self._regather:
-                context.launch = self._regather()
-            crew = NodeGroup(allocation, context.launch, context.folder, context.inbox)
-            crew.muster()
-            return self._work(crew)
-        except BiremeError as error:
-            if earlier and crew is None:  # the loss is the cause, and this only its result
-                self._recorder.record(events.Warned(f"No restart: {error.message}"))
-                return "failed"
-            kind = "node_lost" if isinstance(error, NodeLost) else events.disk_kind(error)
-            context.fault = events.Fault(kind, str(error))
-            return self._blame_cluster(None, None)
-        finally:
-            if crew:
-                # Or a restart could write the same checkpoint as a replica that is cut off.
-                fenced_at = crew.fenced_at
-                crew.dismiss()
-                while time.monotonic() < fenced_at and not context.stopped():
-                    time.sleep(0.1)
+        except ClusterError as error:
+            if not self._number:
+                raise
+            # The loss of a node is the cause, and this only its result.
+            self._warn(f"No restart: {error.message}")
+            return "failed"
+        if self._queued and self._regather:
+            context.launch = self._regather()
+        nodes = self._nodes = NodeGroup(allocation, context.folder)
+        nodes.begin(context.launch)
+        replicas = self._plan(nodes).replicas
+        seats = tuple(events.ReplicaAssignment(r.role, r.index, r.host, r.gpus) for r in replicas)
+        self._recorder.record(events.Planned(seats, nodes.hosts, context.launch.spec.commit))
+        preparation = Preparation(context, nodes, self._cache)
+        if not preparation.run():
             if context.fault:
-                allocation.release()
-            while not context.inbox.empty():
-                context.inbox.get()
+                return self._fail_by_fault()
+            return self._fail(preparation.failure) if preparation.failure else "stopped"
+        for node in nodes.live if self._number else ():
+            context.launch.workspace.restore_output(nodes[node], context.folder / layout.OUTPUT)
+        return None
 
     def _waiting(self, reason: str) -> None:
         self._queued = True
         self._recorder.record(events.Waiting(reason))
 
-    def _work(self, crew: NodeGroup) -> State:
-        context = self._context
-        plan = self._plan(crew)
-        seats = tuple(
-            events.ReplicaAssignment(r.role, r.index, r.host, r.gpus) for r in plan.replicas
+    def _plan(self, nodes: NodeGroup) -> Plan:
+        inherits = self._context.launch.spec.caller is not None
+        return planning.make_plan(
+            self._job, nodes.bundles, nodes.grants, keep_callers_gpus=inherits, attempt=self._number
         )
-        self._recorder.record(events.Planned(seats, crew.hosts, context.launch.order.commit))
-        preparation = Preparation(context, crew, self._cache)
-        if not preparation.run():
-            if context.fault:
-                return self._blame_cluster(crew, None)
-            return self._fail(preparation.failure) if preparation.failure else "stopped"
-        if self._attempt and not crew.local:  # on new nodes, so the output must follow
-            for node in crew.live:
-                shipping.push(crew.call(node), context.folder / layout.OUTPUT, layout.OUTPUT)
-        if self._deadline is None:
-            self._deadline = time.monotonic() + (self._job.timeout or math.inf)
-        state = self._try(crew, plan)
-        while self._may_restart(state) and not context.fault:
-            self._attempt += 1
-            state = self._try(crew, self._plan(crew))
-        result = self._recorder.history.result()
-        for warning in [*crew.bring_output_home(), *review.warnings(self._job, result)]:
-            self._recorder.record(events.Warned(warning))
+
+    def _wrap_up(self, state: State) -> State:
+        """Bring the output home, if replicas ran on these nodes."""
+        if (nodes := self._nodes) and self._attempt:
+            output, live = self._context.folder / layout.OUTPUT, {n: nodes[n] for n in nodes.live}
+            for node, error in self._context.launch.workspace.collect_output(live, output).items():
+                nodes.lost.add(node)  # and so it keeps its files
+                host = nodes.grants[node].host
+                self._warn(f"$BIREME_OUTPUT was not brought home from {host}: {error.message}")
+            for warning in review.warnings(self._job, self._recorder.history.result()):
+                self._warn(warning)
         return state
 
-    def _plan(self, crew: NodeGroup) -> Plan:
-        return planning.make_plan(
-            self._job,
-            crew.bundles,
-            crew.grants,
-            keep_callers_gpus=crew.local,
-            attempt=self._attempt,
-        )
-
-    def _try(self, crew: NodeGroup, plan: Plan) -> State:
-        attempt = Attempt(self._context, crew, plan, self._attempt, self._deadline or math.inf)
-        verdict = attempt.run()
-        if verdict.reason == "stopped":
-            return "stopped"
-        if verdict.reason == "done":
-            # A log that could not be kept is a failure; a node that went after its work is not.
-            if self._context.fault and not self._lost_a_node():
-                return self._blame_cluster(crew, attempt)
-            missed = review.of_expectations(self._job, self._recorder.history.result())
-            return self._fail(missed) if missed.failure else "succeeded"
+    def _leave_nodes(self) -> None:
+        nodes, self._nodes, self._attempt = self._nodes, None, None
+        if nodes:
+            nodes.end()
+            # Or a restart could write the same checkpoint as a replica that is cut off.
+            while time.monotonic() < nodes.fenced_at and not self._context.stopped():
+                time.sleep(0.1)
         if self._context.fault:
-            return self._blame_cluster(crew, attempt)
-        return self._fail(attempt.diagnose(verdict))
+            self._allocation.release()
 
-    def _blame_cluster(self, crew: NodeGroup | None, attempt: Attempt | None) -> State:
+    def _warn(self, message: str) -> None:
+        self._recorder.record(events.Warned(message))
+
+    def _fail_by_fault(self) -> State:
         from bireme_launcher.controller import explain
 
-        fault = self._context.fault
+        fault, nodes = self._context.fault, self._nodes
         assert fault
-        remote = crew and not crew.local and fault.node is not None
-        host = crew.grants[fault.node or 0].host if crew and remote else None
-        found = explain.of_fault(fault, host, attempt.endings if attempt else {})
-        return self._fail(found, cluster_fault=True)
+        host = nodes.grants[fault.node].host if nodes and fault.node is not None else LOOPBACK
+        endings = self._attempt.endings if self._attempt else {}
+        return self._fail(explain.of_fault(fault, host, endings), cluster_fault=fault.of_cluster)
 
     def _fail(self, diagnosis: Diagnosis, *, cluster_fault: bool = False) -> State:
         from bireme_launcher.controller import explain

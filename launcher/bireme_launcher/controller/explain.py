@@ -12,6 +12,7 @@ from bireme_jobs.failures.reader import Log, read_stalled
 from bireme_jobs.failures.signature import make_failure, sign
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.controller.supervisor import Verdict
+from bireme_launcher.protocol.cluster import LOOPBACK
 from bireme_launcher.store.events import Exited, Fault
 
 _TAIL = 1 << 20
@@ -53,15 +54,15 @@ def of_attempt(
     return Diagnosis(failure, {**parts, name: "cause"}, step)
 
 
-def of_fault(fault: Fault, host: str | None, endings: Mapping[str, Ending]) -> Diagnosis:
+def of_fault(fault: Fault, host: str, endings: Mapping[str, Ending]) -> Diagnosis:
     message = fault.message.rstrip(".")
     if fault.kind == "node_lost":
-        message = f"Lost {f'the node at {host}' if host else 'the cluster'}: {message}"
+        message = f"Lost {'the cluster' if host == LOOPBACK else f'the node at {host}'}: {message}"
     parts: dict[str, Part] = {
         name: "stopped" if e.stopped_at is not None else "echo" if e.exit_code else "ok"
         for name, e in endings.items()
     }
-    return Diagnosis(make_failure(fault.kind, message, key=fault.kind), parts)
+    return Diagnosis(make_failure(fault.kind, message, key=fault.kind), parts, advice=fault.hint)
 
 
 def of_setup(exited: Exited, log: Path, timeout: float | None) -> Diagnosis:
@@ -86,4 +87,5 @@ def completed(diagnosis: Diagnosis, job: JobSpec, folder: Path) -> Diagnosis:
         return diagnosis
     log = failure.log and os.path.relpath(folder / failure.log, folder)
     failure = dataclasses.replace(failure, log=log)
-    return dataclasses.replace(diagnosis, failure=failure, advice=advise(failure, job))
+    advice = diagnosis.advice or advise(failure, job)
+    return dataclasses.replace(diagnosis, failure=failure, advice=advice)

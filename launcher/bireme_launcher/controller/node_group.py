@@ -1,146 +1,152 @@
-"""The nodes of one run: orders go out to them, and their news comes back through one queue."""
+"""The nodes of one run: calls go out to them, and their events come back through `poll`."""
 
 import dataclasses
 import functools
 import queue
-import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
-from bireme_jobs.errors import ClusterError
+from bireme_jobs.errors import ClusterError, DiskError, NodeLost
 from bireme_jobs.plan import Grant
 from bireme_jobs.scheduling import planning
-from bireme_launcher.client.gather import Launch
 from bireme_launcher.controller.allocation import Allocation
-from bireme_launcher.node.outbox import NodeUpdate
-from bireme_launcher.protocol.cluster import NodeLost
+from bireme_launcher.protocol.calls import Call, Endpoint, R, classify, in_thread
+from bireme_launcher.protocol.launch import Launch
+from bireme_launcher.protocol.node import Begin, End, MovePorts, NodeUpdate, Poll
 from bireme_launcher.result import Host
-from bireme_launcher.store import events, layout
-from bireme_launcher.workspace import shipping
+from bireme_launcher.store import events
+from bireme_launcher.workspace import transfer
 
-Inbox = queue.SimpleQueue[events.Event | None]
+_LONG_POLL = 5.0
+_END_WITHIN = 60.0
 
 
 class NodeGroup:
-    def __init__(self, allocation: Allocation, launch: Launch, folder: Path, inbox: Inbox) -> None:
-        self._allocation, self._launch, self._folder, self._inbox = (
-            allocation,
-            launch,
-            folder,
-            inbox,
-        )
-        self.local = launch.order.caller is not None
+    """It is used from the controller's thread alone, and keeps no thread of its own."""
+
+    def __init__(self, allocation: Allocation, folder: Path) -> None:
+        self._allocation, self._folder = allocation, folder
         self.bundles = allocation.bundles
         self.grants: list[Grant] = []
         self.hosts: tuple[Host, ...] = ()
         self.lost: set[int] = set()
         # When the replicas on lost nodes are surely dead.
         self.fenced_at = 0.0
-        self._listeners: dict[int, threading.Thread] = {}
-        self._orders: dict[int, queue.SimpleQueue[Callable[[], object] | None]] = {}
-        self._couriers: list[threading.Thread] = []
+        self._polled: set[int] = set()
+        # For each node: what it is doing for us, and then what waits its turn.
+        self._turns: dict[int, deque[Callable[[], Future[Any]]]] = defaultdict(deque)
+        # Answers that have come, each as the function that takes it in.
+        self._inbox: queue.SimpleQueue[Callable[[], Iterable[events.Event]]] = queue.SimpleQueue()
 
     @property
     def live(self) -> list[int]:
         return [node for node in range(len(self.bundles)) if node not in self.lost]
 
-    def call(self, node: int) -> shipping.Call:
-        return functools.partial(self._allocation.call, node)
+    def __getitem__(self, node: int) -> Endpoint:
+        return self._allocation.node(node)
 
-    def muster(self) -> None:
-        """Raises what any node raises."""
-        job, order = self._launch.job, self._launch.order
+    def ask(self, calls: Mapping[int, Call[R]]) -> list[R]:
+        """Send all at once, and wait. Raises what any node raises."""
+        futures = [self[node].submit(call) for node, call in calls.items()]
+        return [future.result() for future in futures]
 
-        def begin(node: int) -> tuple[Grant, Host]:
-            ports = planning.ports_needed(job, self.bundles[node])
-            folder = str(self._folder) if self.local else None
-            grant, host = self.call(node)("begin", node, order, folder, ports)
-            self._orders[node] = queue.SimpleQueue()
-            self._listeners[node] = _thread(self._listen, node)
-            self._couriers.append(_thread(self._carry, node))
-            return grant, host
-
-        answers = self._allocation.each(begin)
+    def begin(self, launch: Launch) -> None:
+        folder = launch.workspace.path_on_nodes(self._folder)
+        ports = [planning.ports_needed(launch.job, bundle) for bundle in self.bundles]
+        answers = self.ask({n: Begin(n, launch.spec, folder, ports[n]) for n in self.live})
         self.grants = [grant for grant, _ in answers]
         self.hosts = tuple(host for _, host in answers)
-        if planning.needs_same_ports(job):
-            self._align_ports()
-
-    def _align_ports(self) -> None:
-        for _ in range(100):
+        for node in self.live:
+            self._listen(node)
+        for _ in range(100 if planning.needs_same_ports(launch.job) else 0):
             firsts = {grant.ports[0] for grant in self.grants}
             if len(firsts) == 1:
-                return
-            for node, grant in enumerate(self.grants):
-                ports = self.call(node)("move_ports", min(firsts) + 1)
-                self.grants[node] = dataclasses.replace(grant, ports=ports)
+                break
+            moved = self.ask(dict.fromkeys(self.live, MovePorts(min(firsts) + 1)))
+            pairs = zip(self.grants, moved, strict=True)
+            self.grants = [dataclasses.replace(grant, ports=ports) for grant, ports in pairs]
 
-    def tell(self, method: str, *arguments: object, nodes: Iterable[int] | None = None) -> None:
-        """Each node takes its orders in turn, and a silent one holds up no other."""
+    def tell(self, call: Call[None], nodes: Iterable[int] | None = None) -> None:
+        """Send without waiting. An error comes back as a `Fault` event.
+
+        Each node gets its calls in turn, and a silent one holds up no other.
+        """
         for node in self.live if nodes is None else nodes:
-            self.do(node, functools.partial(self.call(node), method, *arguments))
+            self._queue(node, functools.partial(self[node].submit, call))
 
-    def do(self, node: int, work: Callable[[], object]) -> None:
-        self._orders[node].put(work)
+    def do(self, node: int, work: Callable[[Endpoint], None]) -> None:
+        """As `tell`, for work that takes several calls."""
+        self._queue(node, lambda: in_thread(functools.partial(work, self[node])))
 
-    def _carry(self, node: int) -> None:
-        while work := self._orders[node].get():
-            try:
-                work()
-            except NodeLost:
-                pass  # the listener reports it
-            except Exception as error:  # the run would wait for ever for an order that was dropped
-                self._inbox.put(events.Fault(events.disk_kind(error), str(error), node))
+    def _queue(self, node: int, send: Callable[[], Future[Any]]) -> None:
+        self._turns[node].append(send)
+        if len(self._turns[node]) == 1:
+            self._when_done(send(), self._done, node)
+
+    def _when_done(
+        self, future: Future[R], then: Callable[[int, Future[R]], Iterable[events.Event]], node: int
+    ) -> None:
+        future.add_done_callback(lambda _: self._inbox.put(lambda: then(node, future)))
+
+    def _done(self, node: int, future: Future[Any]) -> Iterator[events.Event]:
+        turns = self._turns[node]
+        turns.popleft()
+        if turns:
+            self._when_done(turns[0](), self._done, node)
+        # A loss is reported once, by the poll.
+        if (error := future.exception()) and not isinstance(error, NodeLost):
+            yield events.Fault.of(classify(error), node)
 
     def _listen(self, node: int) -> None:
-        try:
-            while True:
-                news: NodeUpdate = self.call(node)("news", 5.0)
-                try:
-                    shipping.append(self._folder, news.pieces)
-                except ClusterError as error:
-                    self._inbox.put(events.Fault("disk_full", error.message))
-                for event in news.events:
-                    if isinstance(event, events.Closed):
-                        return
-                    self._inbox.put(event)
-        except ClusterError as error:
+        self._polled.add(node)
+        self._when_done(self[node].submit(Poll(_LONG_POLL)), self._updated, node)
+
+    def _updated(self, node: int, future: Future[NodeUpdate]) -> Iterator[events.Event]:
+        self._polled.remove(node)
+        if error := future.exception():
             linger = error.linger if isinstance(error, NodeLost) else 0
             self.fenced_at = max(self.fenced_at, time.monotonic() + linger)
-            self._inbox.put(events.Fault("node_lost", error.message, node))
+            self.lost.add(node)  # whatever the cause, we can hear no more of it
+            cause = NodeLost(error.message) if isinstance(error, ClusterError) else classify(error)
+            yield events.Fault.of(cause, node)
+            return
+        update = future.result()
+        if not any(isinstance(event, events.Closed) for event in update.events):
+            self._listen(node)
+        try:
+            transfer.append(self._folder, update.pieces)
+        except DiskError as error:
+            yield events.Fault("disk_full", error.message)
+        for event in update.events:
+            if isinstance(event, events.Fault) and event.kind == "node_lost":
+                self.lost.add(node)
+            yield event
 
-    def bring_output_home(self) -> list[str]:
-        """Returns warnings. A name that several nodes used is kept apart for all but the first."""
-        target, taken, warnings = self._folder / layout.OUTPUT, set[str](), []
-        for node in [] if self.local else self.live:
-            call = self.call(node)
-            try:
-                ends = call("sizes", layout.OUTPUT)
-                read = functools.partial(call, "read", layout.OUTPUT)
-                shipping.fetch(read, {p: n for p, n in ends.items() if p not in taken}, target)
-                again = {path: size for path, size in ends.items() if path in taken}
-                shipping.fetch(read, again, target / f"node-{node}")
-                taken |= ends.keys()
-            except ClusterError as error:
-                self.lost.add(node)  # and so it keeps its files
-                host = self.grants[node].host
-                warnings.append(f"$BIREME_OUTPUT was not brought home from {host}: {error.message}")
-        return warnings
+    def poll(self, wait: float) -> list[events.Event]:
+        """Wait for a first answer, then give the events of all that have come."""
+        try:
+            found = list(self._inbox.get(timeout=wait)())
+        except queue.Empty:
+            return []
+        for _ in range(self._inbox.qsize()):
+            found += self._inbox.get()()
+        return found
 
-    def dismiss(self) -> None:
-        for node, orders in self._orders.items():
-            if node not in self.lost:
-                self.tell("end", nodes=[node])
-            orders.put(None)
-        # With a node lost, releasing the reservation is what ends the waits.
-        if self.lost or len(self._orders) < len(self.bundles):
+    def wake(self) -> None:
+        """End the wait in `poll`. Safe in a signal handler."""
+        self._inbox.put(tuple)
+
+    def end(self) -> None:
+        """Leave the nodes ready for another run, or else give them up."""
+        self.tell(End(), self._polled - self.lost)
+        deadline = time.monotonic() + _END_WITHIN
+        # A poll that was still on its way would take the next run's events.
+        while busy := {*self._polled, *(n for n, t in self._turns.items() if t)} - self.lost:
+            faults = [event for event in self.poll(0.1) if isinstance(event, events.Fault)]
+            self.lost |= busy if time.monotonic() > deadline else busy & {f.node for f in faults}
+        if self.lost or not self.grants:
             self._allocation.release()
-        for thread in (*self._couriers, *self._listeners.values()):
-            thread.join(timeout=60)
-
-
-def _thread(work: Callable[[int], None], node: int) -> threading.Thread:
-    thread = threading.Thread(target=work, args=(node,), daemon=True)
-    thread.start()
-    return thread

@@ -11,15 +11,18 @@ from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.scheduling import planning
 from bireme_launcher.controller.context import RunContext
 from bireme_launcher.controller.node_group import NodeGroup
+from bireme_launcher.protocol.calls import Endpoint
+from bireme_launcher.protocol.node import ListFiles, PackBuild, Prepare, Stop
 from bireme_launcher.store import events, layout
-from bireme_launcher.workspace import shipping
+from bireme_launcher.workspace import transfer
 from bireme_launcher.workspace.cache import Cache, Hold
+from bireme_launcher.workspace.shipped import ship
 
 
 class Preparation:
-    def __init__(self, context: RunContext, crew: NodeGroup, cache: Path) -> None:
+    def __init__(self, context: RunContext, nodes: NodeGroup, cache: Path) -> None:
         """`cache` is the controller's own, where it keeps builds to pass on."""
-        self._context, self._crew, self._cache = context, crew, Cache(cache)
+        self._context, self._nodes, self._cache = context, nodes, Cache(cache)
         self._running: dict[str, float] = {}
         self._sizes: dict[str, int] = {}
         self._stop_began = math.inf
@@ -28,45 +31,46 @@ class Preparation:
 
     def run(self) -> bool:
         """False if it failed, was stopped or met a fault."""
-        build, nodes = self._context.launch.order.build, self._crew.live
-        if not (build and build.setup.share) or self._crew.local:
-            return self._prepare(nodes, None)
+        build, chosen = self._context.launch.spec.build, self._nodes.live
+        reached = self._context.launch.workspace.path_on_nodes(self._cache.root)
+        if reached or not (build and build.setup.share):
+            return self._prepare(chosen, None)
         while not (hold := self._cache.hold("archives", build.key)):  # another run is making it
             if self._context.stopped():
                 return False
             time.sleep(0.1)
         try:
             if not list(hold.path.glob("*.tar")):
-                if not self._prepare(nodes[:1], None):
+                if not self._prepare(chosen[:1], None):
                     return False
-                self._take_build(nodes.pop(0), hold)
-            return self._prepare(nodes, next(hold.path.glob("*.tar")))
+                self._take_build(chosen.pop(0), hold)
+            return self._prepare(chosen, next(hold.path.glob("*.tar")))
         finally:
-            self._cache.trim(self._context.launch.order.cache_limit)
+            self._cache.trim(self._context.launch.spec.cache_limit)
             hold.release()
 
     def _take_build(self, node: int, hold: Hold) -> None:
-        call = self._crew.call(node)
-        call("pack_build", "share")
-        draft = hold.path / "draft"
-        shipping.fetch(functools.partial(call, "read", "share"), call("sizes", "share"), draft)
+        there, draft = self._nodes[node], hold.path / "draft"
+        there.ask(PackBuild("share"))
+        transfer.fetch(there, "share", there.ask(ListFiles("share")), draft)
         # Nodes keep it by name, and another build of the same key need not be the same.
         (draft / "build.tar").rename(hold.path / f"{os.urandom(12).hex()}.tar")
 
-    def _order(self, node: int, archive: Path | None) -> None:
-        job, call = self._context.job, self._crew.call(node)
-        shipping.ship_folders(call, self._context.launch)
+    def _stage(self, number: int, archive: Path | None, node: Endpoint) -> None:
+        launch = self._context.launch
+        launch.workspace.stage(node, launch.spec.folders)
         if archive:  # as a project of its own, so that it is evicted on its own
-            shipping.ship(call, archive.name, {archive.name: archive})
-        call("prepare", planning.setup_gpus(job, self._crew.grants[node]), archive and archive.name)
+            ship(node, archive.name, {archive.name: archive})
+        gpus = planning.setup_gpus(launch.job, self._nodes.grants[number])
+        node.ask(Prepare(gpus, archive.name if archive else None))
 
-    def _prepare(self, nodes: Sequence[int], archive: Path | None) -> bool:
-        context, crew = self._context, self._crew
-        for node in nodes:
-            crew.do(node, functools.partial(self._order, node, archive))
-        waiting, ready = set(nodes), True
-        while waiting - crew.lost:
-            for event in context.news(crew):
+    def _prepare(self, chosen: Sequence[int], archive: Path | None) -> bool:
+        context, nodes = self._context, self._nodes
+        for node in chosen:
+            nodes.do(node, functools.partial(self._stage, node, archive))
+        waiting, ready = set(chosen), True
+        while waiting - nodes.lost:
+            for event in context.poll(nodes):
                 if isinstance(event, events.Prepared):
                     waiting.discard(event.node)
                     ready &= event.ready
@@ -113,9 +117,9 @@ class Preparation:
                 self._fail(events.Exited(name, 0, None), timeout)
         if self._stop_began == math.inf and (self.failure or context.fault or context.stopped()):
             self._stop_began = now
-            self._crew.tell("stop", False)
+            self._nodes.tell(Stop(now=False))
         if not self._killed and (
             context.stop.now or now > self._stop_began + context.job.stop_grace
         ):
             self._killed = True
-            self._crew.tell("stop", True)
+            self._nodes.tell(Stop(now=True))

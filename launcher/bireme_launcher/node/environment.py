@@ -7,32 +7,28 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bireme_jobs.spec import Command
-from bireme_launcher.protocol.launch import digest
+from bireme_launcher.protocol.launch import SHORTEST_SECRET, Caller, ProcessAttributes, digest
 from bireme_launcher.store.files import remove
 from bireme_launcher.store.private import private_folder
+from bireme_launcher.workspace.cache import node_home
 
 # A run that is started from inside another must not take that one's for its own.
 _OURS = ("PREFIX", "CHECKOUT", "COMMIT", "PLACEMENT", "GPUS", "ENDPOINTS_", "RPC_")
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
-# Secrets shorter than this stand in any log by chance, and masking them would ruin it.
-SHORTEST_SECRET = 4
 
 
-def node_environ() -> dict[str, str]:
-    """What the node's raylet was started with: a worker's own has Ray's additions."""
+def raylet_as_caller() -> Caller:
+    """What the node's raylet was started with: a worker's own variables have Ray's additions."""
+    told = os.environ.get("RAY_RAYLET_PID", "")
+    pid = int(told) if told.isdigit() and os.path.exists(f"/proc/{told}") else os.getppid()
     try:
-        pairs = Path(f"/proc/{raylet_pid()}/environ").read_bytes().split(b"\0")
+        pairs = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
         environ = dict(os.fsdecode(pair).split("=", 1) for pair in pairs if b"=" in pair)
     except OSError:
         environ = dict(os.environ)
     if "/ray/core/libjemalloc" in environ.get("LD_PRELOAD", ""):
         del environ["LD_PRELOAD"]
-    return environ
-
-
-def raylet_pid() -> int:
-    pid = os.environ.get("RAY_RAYLET_PID", "")
-    return int(pid) if pid.isdigit() and os.path.exists(f"/proc/{pid}") else os.getppid()
+    return Caller(environ, ProcessAttributes.of(pid), str(node_home()))
 
 
 def compose(

@@ -5,7 +5,7 @@ import os
 import queue
 import signal
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,31 +18,32 @@ from bireme_launcher.node.gpu_usage import GpuMonitor
 from bireme_launcher.node.outbox import Outbox
 from bireme_launcher.node.ports import accepts
 from bireme_launcher.node.processes import Processes
-from bireme_launcher.node.startup.sitecustomize import DUMP_SIGNAL
-from bireme_launcher.protocol.launch import RunSpec
+from bireme_launcher.protocol import node as calls
+from bireme_launcher.protocol.calls import Service, classify
+from bireme_launcher.protocol.launch import Caller
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.files import remove
 from bireme_launcher.workspace.cache import Cache
 from bireme_launcher.workspace.mirror import Blobs
+from bireme_launcher.workspace.transfer import Files
 
 
 class _GaveUp(Exception):
     pass
 
 
-class NodeRun:
-    def __init__(
-        self, node: int, cache: Cache, blobs: Blobs, order: RunSpec, folder: str | None
-    ) -> None:
-        """`folder` is the run's own, where the node shares the controller's disk."""
-        self._node, self._cache, self._order = node, cache, order
-        self._spool = None if folder else cache.hold_any("spools", os.urandom(8).hex())
-        self.folder = self._spool.path if self._spool else Path(str(folder))
+class NodeRun(Service):
+    def __init__(self, begin: calls.Begin, caller: Caller, processes: Processes) -> None:
+        self._node, self._spec, self._processes = begin.node, begin.spec, processes
+        self._cache, self._inherited = Cache(Path(caller.cache)), caller.environ
+        # Logs and output wait in a spool where the run's own folder is out of reach.
+        self._spool = None if begin.folder else self._cache.hold_any("spools", os.urandom(8).hex())
+        self.folder = self._spool.path if self._spool else Path(str(begin.folder))
         (self.folder / layout.OUTPUT).mkdir(parents=True, exist_ok=True)
         self.outbox = Outbox(self._spool.path if self._spool else None)
-        self._inherited = order.caller.environ if order.caller else environment.node_environ()
-        self.builder = Builder(cache, blobs, order, self._inherited, self._pause)
-        self._support = environment.install_support(cache.root, order.support)
+        self.blobs, self.files = Blobs(self._cache), Files(self.folder)
+        self.builder = Builder(self._cache, self.blobs, self._spec, self._inherited, self._pause)
+        self._support = environment.install_support(self._cache.root, self._spec.support)
         self._stopped = threading.Event()
         self._over = threading.Event()
         self._threads: list[threading.Thread] = []
@@ -51,48 +52,57 @@ class NodeRun:
         self._gpus: dict[str, tuple[str, ...]] = {}
         self._peaks: dict[str, int] = {}
         self._monitor = GpuMonitor()
-
-    def begin(self, processes: Processes) -> None:
-        self._processes = processes
         self._spawn(self._sample)
 
-    def _spawn(self, work: Any, *arguments: object) -> None:
-        self._threads.append(threading.Thread(target=work, args=arguments, daemon=True))
+    def _spawn(self, work: Callable[[], None]) -> None:
+        self._threads.append(threading.Thread(target=self._reporting()(work), daemon=True))
         self._threads[-1].start()
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """For work that no call waits for: the controller would never hear of its end."""
+        try:
+            yield
+        except Exception as error:
+            self.outbox.put(events.Fault.of(classify(error), self._node))
 
     def _pause(self) -> None:
         if self._stopped.wait(0.05):
             raise _GaveUp
 
-    def prepare(self, gpus: tuple[str, ...] | None, archive: Path | None) -> None:
-        """Ends with a `Prepared` event."""
-        self._spawn(self._prepare, gpus, archive)
+    @calls.Prepare.handler
+    def _prepare(self, call: calls.Prepare) -> None:
+        archive = self.blobs.folder(call.archive) / call.archive if call.archive else None
 
-    def _prepare(self, gpus: tuple[str, ...] | None, archive: Path | None) -> None:
-        ready = False
-        try:
-            self.builder.open()
-            self.builder.build(lambda: self._run_setup(gpus), archive)
-            ready = True
-        except _GaveUp:
-            pass
-        except Exception as error:
-            self.outbox.put(events.Fault(events.disk_kind(error), str(error), self._node))
-        finally:
+        def prepare() -> None:
+            ready = False
+            with self._reporting(), contextlib.suppress(_GaveUp):
+                self.builder.open()
+                self.builder.build(lambda: self._run_setup(call.gpus), archive)
+                ready = True
             self.outbox.put(events.Prepared(self._node, ready))
 
+        self._spawn(prepare)
+
+    @calls.PackBuild.handler
+    def _pack_build(self, call: calls.PackBuild) -> None:
+        (self.folder / call.folder).mkdir(exist_ok=True)
+        self.builder.pack(self.folder / call.folder / "build.tar")
+
     def _run_setup(self, gpus: tuple[str, ...] | None) -> None:
-        assert self._order.build
-        setup, name = self._order.build.setup, layout.setup_name(self._node)
+        assert self._spec.build
+        setup, name = self._spec.build.setup, layout.setup_name(self._node)
         own = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
         own |= thread_counts(setup.resources.cpus)
         self._start(name, setup.command, {}, {**own, **setup.env}, layout.setup_log(self._node))
-        if self._stopped.is_set():  # the order to stop may have passed us
-            self._processes.send("stop", signal=signal.SIGKILL)
+        if self._stopped.is_set():  # the call to stop may have passed us
+            self._processes.stop(signal.SIGKILL)
         if self._setup_ended.get() or self._stopped.is_set():
             raise _GaveUp
 
-    def start(self, replicas: Sequence[ReplicaPlan], attempt: int, probed: Sequence[str]) -> None:
+    @calls.Start.handler
+    def _start_replicas(self, call: calls.Start) -> None:
+        replicas, attempt = call.replicas, call.attempt
         for replica in replicas:
             report = layout.report(replica.name, attempt)
             own = {
@@ -104,8 +114,8 @@ class NodeRun:
             self._gpus[replica.name] = replica.gpus
             log = layout.log(replica.name, attempt)
             self._start(replica.name, replica.command, replica.defaults, own, log, report)
-        if waiting := [replica for replica in replicas if replica.name in probed]:
-            self._spawn(self._probe, waiting)
+        if waiting := [replica for replica in replicas if replica.name in call.probed]:
+            self._spawn(lambda: self._probe(waiting))
 
     def _start(
         self,
@@ -115,7 +125,7 @@ class NodeRun:
         own: Mapping[str, str],
         *files: str,
     ) -> None:
-        cwd, secrets = self.builder.workdir, self._order.secrets
+        cwd, secrets = self.builder.workdir, self._spec.secrets
         own = {"PWD": str(cwd), **secrets, **self.builder.variables, **own}
         env = environment.compose(self._inherited, defaults, own, self._support)
         log = self.folder / files[0]
@@ -141,48 +151,60 @@ class NodeRun:
 
     def _sample(self) -> None:
         pause = 0.25
-        while not self._over.wait(pause):
-            pause = min(pause * 2, 1.0)
-            pids = dict(self._processes.pids)
-            trees = reaper.families(list(pids.values()))
-            for name, pid in pids.items():
-                self._peaks[name] = max(self._peaks.get(name, 0), sum(trees[pid].values()))
-            holders = {n: (self._gpus[n], trees[p]) for n, p in pids.items() if self._gpus.get(n)}
-            if holders:
-                self._monitor.sample(holders)
+        try:
+            while not self._over.wait(pause):
+                pause = min(pause * 2, 1.0)
+                self._measure(dict(self._processes.pids))
+        except Exception as error:  # no reason to lose the job
+            why = classify(error).message
+            self.outbox.put(events.Warned(f"Memory and GPU use are no longer measured: {why}"))
 
-    def stop(self, *, now: bool) -> None:
+    def _measure(self, pids: Mapping[str, int]) -> None:
+        trees = reaper.families(list(pids.values()))
+        for name, pid in pids.items():
+            self._peaks[name] = max(self._peaks.get(name, 0), sum(trees[pid].values()))
+        holders = {n: (self._gpus[n], trees[p]) for n, p in pids.items() if self._gpus.get(n)}
+        if holders:
+            self._monitor.sample(holders)
+
+    @calls.Stop.handler
+    def _stop(self, call: calls.Stop) -> None:
         self._stopped.set()
-        self._processes.send("stop", signal=signal.SIGKILL if now else signal.SIGTERM)
+        self._processes.stop(signal.SIGKILL if call.now else signal.SIGTERM)
 
-    def dump(self) -> None:
-        self._processes.send("dump", signal=DUMP_SIGNAL)
+    @calls.DumpStacks.handler
+    def _dump_stacks(self, call: calls.DumpStacks) -> None:
+        self._processes.dump_stacks()
 
     def hear(self, told: dict[str, Any]) -> None:
-        """Turn the reaper's word into an event."""
+        """Pass on what the reaper says."""
         name, kind = told.get("name", ""), told["event"]
-        event: events.Event
-        if kind == "started":
-            event = events.Started(name, time=told["time"])
-        elif kind == "stopping":
-            event = events.Stopping(name, told["size"])
-        elif kind == "dumping":
-            event = events.Dumping(name, told["size"])
-        elif kind == "exited":
-            peak = max(told["peak"], self._peaks.get(name, 0))
-            use = self._monitor.summary().get(name, ()) if self._gpus.get(name) else ()
-            event = events.Exited(name, *_ending(told["status"]), peak, use, time=told["time"])
-        elif kind == "unwritable":
-            message = f"cannot write the log of {name}: {told['reason']}"
-            event = events.Fault("disk_full", message, self._node)
-        else:
-            event = events.Fault("node_lost", "the replicas' parent process died", self._node)
-        self.outbox.put(event, after=self._files.get(name, ()))
+        with self._reporting():
+            self.outbox.put(self._event(name, told), after=self._files.get(name, ()))
         if kind == "gone" or (kind == "exited" and name == layout.setup_name(self._node)):
             self._setup_ended.put(told.get("status", 1))
 
-    def sweep(self) -> None:
-        """Ends with a `Swept` event, when no process is left and all logs are home."""
+    def _event(self, name: str, told: dict[str, Any]) -> events.Event:
+        match told["event"]:
+            case "started":
+                return events.Started(name, time=told["time"])
+            case "stopping":
+                return events.Stopping(name, told["size"])
+            case "dumping":
+                return events.Dumping(name, told["size"])
+            case "exited":
+                peak = max(told["peak"], self._peaks.get(name, 0))
+                use = self._monitor.summary().get(name, ()) if self._gpus.get(name) else ()
+                return events.Exited(name, *_ending(told["status"]), peak, use, time=told["time"])
+            case "unwritable":
+                message = f"cannot write the log of {name}: {told['reason']}"
+                return events.Fault("disk_full", message, self._node)
+            case "crashed":
+                raise RuntimeError(f"the replicas' parent process crashed:\n{told['traceback']}")
+        return events.Fault("node_lost", "the replicas' parent process died", self._node)
+
+    @calls.Sweep.handler
+    def _sweep(self, call: calls.Sweep) -> None:
         self._processes.sweep()
         self._monitor = GpuMonitor()
         self.outbox.put(events.Swept(self._node), after=None)
@@ -194,13 +216,14 @@ class NodeRun:
         for thread in self._threads:
             thread.join()
         self.builder.close()
+        self.blobs.release()
         self.outbox.put(events.Closed(self._node))
         if self._spool:
             with contextlib.suppress(OSError):
                 if not keep_spool:
                     remove(self._spool.path)
                     remove(f"{self._spool.path}.lock")  # its name is never used again
-                self._cache.trim(self._order.cache_limit)
+                self._cache.trim(self._spec.cache_limit)
             self._spool.release()
 
 

@@ -4,18 +4,10 @@ import collections
 import os
 import threading
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
-from bireme_launcher.protocol.launch import PIECE
+from bireme_launcher.protocol.node import PIECE, NodeUpdate
 from bireme_launcher.store.events import Event
-
-
-@dataclass(frozen=True)
-class NodeUpdate:
-    # A file's path in the run's folder, and what was appended to it.
-    pieces: tuple[tuple[str, bytes], ...]
-    events: tuple[Event, ...]
 
 
 class Outbox:

@@ -4,6 +4,7 @@ import random
 import socket
 
 from bireme_jobs.errors import ClusterError
+from bireme_launcher.protocol.cluster import LOOPBACK
 
 # Above Ray's worker ports and below the kernel's ephemeral ones, so that neither takes one of
 # ours between our check and the replica's bind.
@@ -20,7 +21,7 @@ class Ports:
     def __init__(self, host: str, count: int, first: int | None = None) -> None:
         """They begin at `first` if they can."""
         # Replicas may listen on every address, but the local cluster touches loopback alone.
-        self._address = host if host == "127.0.0.1" else ""
+        self._address = host if host == LOOPBACK else ""
         self._claims: list[socket.socket] = []
         span = LAST - FIRST + 1
         start = first - FIRST if first else random.SystemRandom().randrange(span)

@@ -13,6 +13,7 @@ from typing import Any
 
 from bireme_jobs.plain import to_plain
 from bireme_launcher.node import reaper
+from bireme_launcher.node.startup.sitecustomize import DUMP_SIGNAL
 from bireme_launcher.protocol.launch import ProcessAttributes
 
 
@@ -36,7 +37,7 @@ class Processes:
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
-    def send(self, op: str, **fields: object) -> None:
+    def _send(self, op: str, **fields: object) -> None:
         assert self._process.stdin
         with self._lock, contextlib.suppress(BrokenPipeError, ValueError):
             self._process.stdin.write(json.dumps({"op": op, **fields}).encode() + b"\n")
@@ -51,13 +52,22 @@ class Processes:
         log: Path,
         secrets: tuple[str, ...],
     ) -> None:
-        self.send(
+        self._send(
             "start", name=name, argv=argv, cwd=str(cwd), env=env, log=str(log), secrets=secrets
         )
 
+    def stop(self, number: int) -> None:
+        self._send("stop", signal=number)
+
+    def dump_stacks(self) -> None:
+        self._send("dump", signal=DUMP_SIGNAL)
+
+    def lease(self, seconds: float) -> None:
+        self._send("lease", seconds=seconds)
+
     def sweep(self) -> None:
         """Returns when nothing that was started is left."""
-        self.send("sweep")
+        self._send("sweep")
         while not self._swept.acquire(timeout=0.1) and self._reader.is_alive():
             pass
 

@@ -364,6 +364,10 @@ def main() -> None:
         else:
             adopt_orphans(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             reaper.serve()
+    except Exception:
+        import traceback
+
+        tell("crashed", traceback=traceback.format_exc())
     finally:
         # Quietly: these deaths are not the job's own, and must not be reported as if they were.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,47 +1,50 @@
-"""What a controller needs of a cluster."""
+"""What a controller can ask of a cluster. `cluster.ray_cluster` answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
 
-from bireme_jobs.errors import ClusterError
 from bireme_jobs.plan import Bundle, Node
+from bireme_launcher.protocol.calls import Call, R
 
 # A node that hears nothing for this long kills its replicas, since Ray can take minutes to
 # notice a partition. We give a silent node up a little later, when they are surely dead.
 LEASE = 30.0
 GIVE_UP = LEASE + 2
 
-
-class NodeLost(ClusterError):
-    """A node, or our actor on it, is gone or out of reach."""
-
-    # For how many more seconds its replicas may live on.
-    linger = 0.0
+# The address of the local cluster's only node.
+LOOPBACK = "127.0.0.1"
 
 
-class ClientServerDied(ClusterError):
-    """The process that the head forks for each `ray://` client did not start."""
-
-
-@dataclass(frozen=True)
-class Request:
-    bundles: tuple[Bundle, ...]
-    # Share the nodes with no other job of ours.
-    exclusive: bool = False
+class ListNodes(Call[Sequence[Node]]):
+    timeout = 120
     # The caller's CUDA_VISIBLE_DEVICES. Only the local cluster heeds it.
     visible_gpus: str | None = None
 
 
-class Cluster(Protocol):
-    def nodes(self, visible_gpus: str | None = None) -> Sequence[Node]: ...
+class Reserve(Call[str]):
+    """Join the queue for a node for each bundle. The answer names the reservation."""
 
-    def reserve(self, request: Request) -> str:
-        """Join the queue. The answer names the reservation."""
+    timeout = 30
+    bundles: tuple[Bundle, ...]
+    # Share the nodes with no other job of ours.
+    exclusive: bool = False
+    visible_gpus: str | None = None
 
-    def granted(self, reservation: str, wait: float) -> bool: ...
 
-    def call(self, reservation: str, node: int, method: str, *arguments: object) -> Any:
-        """Call a method of the `Agent` on one of a granted reservation's nodes."""
+class AwaitGrant(Call[bool]):
+    timeout = 120
+    reservation: str
+    seconds: float
 
-    def release(self, reservation: str) -> None: ...
+
+class ToNode(Call[R]):
+    """Pass a call of `protocol.node` to one of a granted reservation's nodes."""
+
+    reservation: str
+    node: int
+    call: Call[R]
+
+
+class Release(Call[None]):
+    # Cut off from the cluster, Ray retries for minutes; it then frees all that was ours.
+    timeout = 3
+    reservation: str

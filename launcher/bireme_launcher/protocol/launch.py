@@ -1,18 +1,21 @@
-"""What a controller tells a node."""
+"""All that a run takes from its caller, gathered before anything starts."""
 
 import contextlib
 import hashlib
 import json
 import os
 import resource
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
-from bireme_jobs.spec import Setup
+from bireme_jobs.errors import ClusterError
+from bireme_jobs.spec import JobSpec, Setup
+from bireme_launcher.protocol.calls import Endpoint
 
-# Large transfers go in pieces of this size.
-PIECE = 4 << 20
+# Secrets shorter than this stand in any log by chance, and masking them would ruin it.
+SHORTEST_SECRET = 4
 
 _LIMITS = (
     resource.RLIMIT_NOFILE,
@@ -21,10 +24,6 @@ _LIMITS = (
     resource.RLIMIT_MEMLOCK,
     resource.RLIMIT_NPROC,
 )
-
-
-def text_of(setup: Setup) -> str:
-    return setup.command if isinstance(setup.command, str) else " ".join(setup.command)
 
 
 def digest(*parts: object) -> str:
@@ -87,7 +86,7 @@ class BuildSpec:
 
 @dataclass(frozen=True)
 class Caller:
-    """On the local cluster a run belongs to the caller's shell and disk."""
+    """The process from which replicas inherit."""
 
     environ: Mapping[str, str]
     attributes: ProcessAttributes
@@ -97,6 +96,8 @@ class Caller:
 
 @dataclass(frozen=True)
 class RunSpec:
+    """What every node needs to know of a run."""
+
     # The checkout first, if there is one; the working folder lies in the last.
     folders: tuple[Folder, ...]
     # Relative to the last folder.
@@ -106,8 +107,42 @@ class RunSpec:
     commit: str | None = None
     build: BuildSpec | None = None
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # None: the replicas inherit from their node.
     caller: Caller | None = field(default=None, repr=False)
     cache_limit: int = 0
     # Wait while another run needs another build in the working folder. A run that somebody
     # started by hand does not: it would wait for hours, where their own `make` would not.
     takes_turns: bool = False
+
+
+class Workspace(Protocol):
+    """How a job's files get to its nodes, and its output back."""
+
+    def path_on_nodes(self, path: Path | str) -> str | None:
+        """Where the nodes find a path of this machine. None if they cannot reach it."""
+
+    def admit(self, folder: Folder) -> Folder:
+        """The folder as the nodes will get it. Raises InputError if they cannot."""
+
+    def stage(self, node: Endpoint, folders: Sequence[Folder]) -> None:
+        """Give a node what it lacks of these admitted folders."""
+
+    def restore_output(self, node: Endpoint, output: Path) -> None:
+        """Give a new node what earlier attempts wrote."""
+
+    def collect_output(
+        self, nodes: Mapping[int, Endpoint], output: Path
+    ) -> dict[int, ClusterError]:
+        """Returns the error of each node whose output did not come home."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    job: JobSpec
+    spec: RunSpec
+    workspace: Workspace
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def visible_gpus(self) -> str | None:
+        return self.spec.caller.environ.get("CUDA_VISIBLE_DEVICES") if self.spec.caller else None

@@ -1,27 +1,33 @@
 """What happens in a run. The journal holds these, and all that is shown is derived from them.
 
-Their names and fields are a stored format: add to them, with defaults, but change none.
+Their tags and fields are a stored format: add to them, with defaults, but change none.
 """
 
 import time as clock
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
+from bireme_jobs.errors import BiremeError, DiskError, NodeLost
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plain import from_plain, to_plain
-from bireme_launcher.result import GpuUse, Host, Layer, State
-from bireme_launcher.store.files import DiskError
+from bireme_launcher.result import ERRORS, GpuUse, Host, Layer, State
+
+_BY_TAG: dict[str, type["Event"]] = {}
 
 
 @dataclass(frozen=True)
 class Event:
+    tag: ClassVar[str]
     # Seconds since the epoch.
     time: float = field(default_factory=clock.time, kw_only=True)
 
+    def __init_subclass__(cls, *, tag: str) -> None:
+        cls.tag, _BY_TAG[tag] = tag, cls
+
 
 @dataclass(frozen=True)
-class Waiting(Event):
+class Waiting(Event, tag="waiting"):
     reason: str
 
 
@@ -34,37 +40,37 @@ class ReplicaAssignment:
 
 
 @dataclass(frozen=True)
-class Planned(Event):
+class Planned(Event, tag="planned"):
     seats: tuple[ReplicaAssignment, ...]
     hosts: tuple[Host, ...]
     commit: str | None = None
 
 
 @dataclass(frozen=True)
-class Prepared(Event):
+class Prepared(Event, tag="prepared"):
     node: int
     ready: bool
 
 
 @dataclass(frozen=True)
-class Attempted(Event):
+class Attempted(Event, tag="attempted"):
     attempt: int
 
 
 @dataclass(frozen=True)
-class Started(Event):
+class Started(Event, tag="started"):
     """`name` is a replica's, such as "trainer.0", or a setup's, such as "setup@0"."""
 
     name: str
 
 
 @dataclass(frozen=True)
-class Ready(Event):
+class Ready(Event, tag="ready"):
     name: str
 
 
 @dataclass(frozen=True)
-class Measured(Event):
+class Measured(Event, tag="measured"):
     name: str
     metric: str
     value: float
@@ -76,13 +82,13 @@ class Measured(Event):
 
 
 @dataclass(frozen=True)
-class Placed(Event):
+class Placed(Event, tag="placed"):
     name: str
     layers: tuple[Layer, ...]
 
 
 @dataclass(frozen=True)
-class Dumping(Event):
+class Dumping(Event, tag="dumping"):
     """Its stacks follow in the log."""
 
     name: str
@@ -90,13 +96,13 @@ class Dumping(Event):
 
 
 @dataclass(frozen=True)
-class Stopping(Event):
+class Stopping(Event, tag="stopping"):
     name: str
     log_size: int
 
 
 @dataclass(frozen=True)
-class Exited(Event):
+class Exited(Event, tag="exited"):
     name: str
     exit_code: int
     signal: str | None
@@ -105,31 +111,42 @@ class Exited(Event):
 
 
 @dataclass(frozen=True)
-class Fault(Event):
-    """The cluster or a disk let the job down."""
+class Fault(Event, tag="fault"):
+    """Something other than the job ended the attempt: the cluster, a disk, bad input or our bug."""
 
     kind: str
     message: str
     node: int | None = None
+    hint: str | None = None
+
+    @staticmethod
+    def of(error: BiremeError, node: int | None = None) -> "Fault":
+        kinds = {"node_lost": NodeLost, "disk_full": DiskError, **ERRORS}
+        kind = next((k for k, its in kinds.items() if isinstance(error, its)), "cluster_fault")
+        return Fault(kind, error.message, node, error.hint)
+
+    @property
+    def of_cluster(self) -> bool:
+        return self.kind not in ERRORS
 
 
 @dataclass(frozen=True)
-class Swept(Event):
+class Swept(Event, tag="swept"):
     node: int
 
 
 @dataclass(frozen=True)
-class Closed(Event):
+class Closed(Event, tag="closed"):
     node: int
 
 
 @dataclass(frozen=True)
-class Warned(Event):
+class Warned(Event, tag="warned"):
     message: str
 
 
 @dataclass(frozen=True)
-class Diagnosed(Event):
+class Diagnosed(Event, tag="diagnosed"):
     """Why the attempt failed. A first one may come while the other replicas are being stopped."""
 
     diagnosis: Diagnosis
@@ -137,21 +154,13 @@ class Diagnosed(Event):
 
 
 @dataclass(frozen=True)
-class Ended(Event):
+class Ended(Event, tag="ended"):
     state: State
 
 
-def disk_kind(error: Exception) -> str:
-    full = isinstance(error, DiskError) or getattr(error, "errno", 0) in DiskError.NUMBERS
-    return "disk_full" if full else "cluster_fault"
-
-
-_KINDS = {kind.__name__.lower(): kind for kind in Event.__subclasses__()}
-
-
 def to_record(event: Event) -> dict[str, Any]:
-    return {"event": type(event).__name__.lower(), **to_plain(event)}
+    return {"event": event.tag, **to_plain(event)}
 
 
 def from_record(record: Mapping[str, Any]) -> Event:
-    return from_plain(_KINDS.get(record["event"], Event), record)
+    return from_plain(_BY_TAG.get(record["event"], Event), record)

@@ -1,7 +1,6 @@
-"""Writing files so that a crash or a full disk loses nothing already stored."""
+"""Files and locks, handled so that a crash or a full disk loses nothing already stored."""
 
 import contextlib
-import errno
 import fcntl
 import json
 import os
@@ -12,14 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bireme_jobs.errors import ClusterError, InputError
+from bireme_jobs.errors import DiskError as DiskError
+from bireme_jobs.errors import InputError
 from bireme_jobs.plain import to_plain
 
-
-class DiskError(ClusterError):
-    """Our own state could not be written."""
-
-    NUMBERS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Size and time of last change. A list, as JSON gives it back.
+Stamp = list[int]
+FOLDER: Stamp = [-1, -1]
 
 
 @contextlib.contextmanager
@@ -126,3 +124,19 @@ def remove(path: Path | str) -> None:
                 if not os.path.islink(child):
                     os.chmod(child, 0o700)
         shutil.rmtree(path)
+
+
+def stamp(path: Path | str) -> Stamp | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return FOLDER if status.st_mode >> 12 == 4 else [status.st_size, status.st_mtime_ns]
+
+
+def make_room(path: Path) -> None:
+    """Clear `path`, and anything that is no folder where one of its parents should be."""
+    if not path.parent.is_dir():
+        make_room(path.parent)
+        path.parent.mkdir(exist_ok=True)
+    remove(path)

@@ -3,10 +3,11 @@
 import contextlib
 from pathlib import Path
 
+from bireme_jobs.errors import DiskError
 from bireme_launcher.result import RunResult
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.entry import FORMAT, Entry
-from bireme_launcher.store.files import DiskError, Journal, write_json
+from bireme_launcher.store.files import Journal, write_json
 from bireme_launcher.store.history import History, located
 
 # Held from the start and given up when the disk fills, so that the ending can still be written.

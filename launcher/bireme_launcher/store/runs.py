@@ -33,8 +33,9 @@ def write_refusal(entry: Entry, error: BiremeError) -> None:
     from bireme_jobs.failures.signature import make_failure
 
     recorder = Recorder(entry, Watcher())
-    failure = make_failure("cluster_fault", error.message)
-    recorder.record(events.Diagnosed(Diagnosis(failure, advice=error.hint), cluster_fault=True))
+    fault = events.Fault.of(error)
+    diagnosis = Diagnosis(make_failure(fault.kind, fault.message), advice=fault.hint)
+    recorder.record(events.Diagnosed(diagnosis, fault.of_cluster))
     recorder.finish(events.Ended("failed"))
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bireme_jobs.errors import InputError
+from bireme_jobs.units import parse_size
 from bireme_launcher.store.entry import home
 
 IGNORE_FILE = ".biremeignore"
@@ -113,6 +114,13 @@ def _token(path: str, status: os.stat_result) -> str:
         kind = "exec" if status.st_mode & stat.S_IXUSR else "file"
         _known[path] = (mark, f"{kind}:{content.hexdigest()[:40]}")
     return _known[path][1]
+
+
+def size_limit(variable: str, default: str) -> int:
+    try:
+        return parse_size(os.environ.get(variable) or default)
+    except InputError as error:
+        raise InputError(f"{variable}: {error.message}", error.hint) from error
 
 
 def check_size(root: Path, paths: Iterable[str], limit: int) -> None:

@@ -3,16 +3,14 @@
 import os
 import shutil
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from bireme_launcher.builds.trees import make_room, stamp
+from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.launch import Folder, digest
-from bireme_launcher.store.files import read_note, write_json
+from bireme_launcher.protocol.node import FindMissingBlobs, PutBlobs
+from bireme_launcher.store.files import make_room, read_note, stamp, write_json
 from bireme_launcher.workspace.cache import Cache, Hold
-
-# A blob's name, an offset, the bytes there, and whether they are its last.
-Piece = tuple[str, int, bytes, bool]
 
 
 def blob_of(token: str) -> str | None:
@@ -21,7 +19,7 @@ def blob_of(token: str) -> str | None:
     return None if kind == "link" else rest
 
 
-class Blobs:
+class Blobs(Service):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._holds: dict[str, Hold] = {}
@@ -34,12 +32,14 @@ class Blobs:
                 time.sleep(0.05)
         return self._holds[project].path
 
-    def missing(self, project: str, names: Iterable[str]) -> set[str]:
-        return set(names) - set(os.listdir(self.folder(project)))
+    @FindMissingBlobs.handler
+    def _missing(self, call: FindMissingBlobs) -> set[str]:
+        return set(call.names) - set(os.listdir(self.folder(call.project)))
 
-    def put(self, project: str, pieces: Iterable[Piece]) -> None:
-        folder = self.folder(project)
-        for name, offset, data, last in pieces:
+    @PutBlobs.handler
+    def _put(self, call: PutBlobs) -> None:
+        folder = self.folder(call.project)
+        for name, offset, data, last in call.pieces:
             draft = folder / f".{name}.{os.getpid()}"
             with draft.open("ab" if offset else "wb") as file:
                 file.write(data)

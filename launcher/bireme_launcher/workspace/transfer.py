@@ -4,11 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from bireme_launcher.builds.trees import make_room
-from bireme_launcher.protocol.launch import PIECE
-
-# A relative path, an offset and a length.
-Span = tuple[str, int, int]
+from bireme_launcher.protocol.calls import Endpoint, Service
+from bireme_launcher.protocol.node import PIECE, ListFiles, ReadFiles, Span, WriteFiles
+from bireme_launcher.store.files import Stamp, make_room, stamp, writing
 
 
 def sizes(root: Path) -> dict[str, int]:
@@ -59,3 +57,50 @@ def write(root: Path, spans: Iterable[Span], contents: Iterable[bytes]) -> None:
         with (root / path).open("r+b" if offset else "wb") as file:
             file.seek(offset)
             file.write(data)
+
+
+def append(root: Path, pieces: Iterable[tuple[str, bytes]]) -> None:
+    for path, data in pieces:
+        with writing(root / path):
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            with (root / path).open("ab") as file:
+                file.write(data)
+
+
+def fetch(
+    node: Endpoint,
+    folder: str,
+    ends: Mapping[str, int],
+    target: Path,
+    starts: Mapping[str, int] | None = None,
+) -> None:
+    for batch in batches(ends, starts):
+        contents = node.ask(ReadFiles(folder, batch))
+        with writing(target):
+            write(target, batch, contents)
+
+
+class Files(Service):
+    """The node's end, for the folder of one run."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._given: dict[Path, Stamp | None] = {}
+
+    @ListFiles.handler
+    def _list(self, call: ListFiles) -> dict[str, int]:
+        root = self.root / call.folder
+        # Home may have a newer form of what we were given.
+        return {
+            p: n for p, n in sizes(root).items() if self._given.get(root / p) != stamp(root / p)
+        }
+
+    @ReadFiles.handler
+    def _read(self, call: ReadFiles) -> list[bytes]:
+        return read(self.root / call.folder, call.spans)
+
+    @WriteFiles.handler
+    def _write(self, call: WriteFiles) -> None:
+        write(self.root / call.folder, call.spans, call.contents)
+        for path in (self.root / call.folder / name for name, _, _ in call.spans):
+            self._given[path] = stamp(path)

@@ -276,7 +276,7 @@ def test_a_detached_run_is_stopped_or_shown_dead(cluster, user, tmp_path):
         if killed:
             # Only what has reached the head can be brought home afterwards.
             wait_until(lambda: "started" in user.bireme("logs", "last", "trainer.0").stdout)
-            cluster.head.kill("ray::Conductor")
+            cluster.head.kill("ray::ControllerActor")
         result = user.bireme("status" if killed else "stop", "last", "--json", code=0).json
         assert result["state"] == ("failed" if killed else "stopped")
         wait_until_gone(mark)

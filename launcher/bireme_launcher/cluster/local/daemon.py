@@ -1,6 +1,7 @@
 """The process that starts the local cluster, is its only driver, and ends it when it is idle."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
@@ -9,22 +10,24 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from bireme_jobs.plain import from_plain
 from bireme_launcher.cluster import rpc
 from bireme_launcher.cluster.local.head import Head
-from bireme_launcher.cluster.local.lifecycle import DaemonInfo
+from bireme_launcher.cluster.local.lifecycle import SetIdle
 from bireme_launcher.cluster.local.machine import Machine, Settings
+from bireme_launcher.protocol.calls import Service
 from bireme_launcher.store.private import peer_is_us
 
 
-class Daemon:
-    def __init__(self, berth: DaemonInfo, settings: Settings, record: Path) -> None:
-        self._berth, self._settings, self._record = berth, settings, record
+class Daemon(Service):
+    def __init__(self, folder: Path, settings: Settings, record: Path) -> None:
+        self._settings, self._record = settings, record
         machine = Machine.measure(settings)
-        self._head = Head(Path(berth.folder), machine)
+        self._head = Head(folder, machine)
         from bireme_launcher.cluster.local.scheduler import LocalScheduler
 
         self._cluster = LocalScheduler(machine.ledger())
@@ -33,8 +36,8 @@ class Daemon:
         self._idle_since = time.monotonic()
         self.ending = threading.Event()
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cluster, name)
+    def parts(self) -> Sequence[Service]:
+        return (self._cluster,)
 
     def hello(self) -> dict[str, Any]:
         """Plain values only: the command may be of another version."""
@@ -47,8 +50,9 @@ class Daemon:
             "idle": self._settings.idle,
         }
 
-    def set_idle(self, idle: float) -> None:
-        self._settings = Settings(self._settings.cpus, self._settings.gpus, idle)
+    @SetIdle.handler
+    def _set_idle(self, call: SetIdle) -> None:
+        self._settings = dataclasses.replace(self._settings, idle=call.seconds)
 
     def end(self, even_if_busy: bool) -> bool:
         with self._lock:
@@ -58,7 +62,7 @@ class Daemon:
 
     def _serve(self, connection: socket.socket) -> None:
         try:
-            rpc.serve(connection, self)
+            rpc.serve(connection, self, {"hello": self.hello, "end": self.end})
         finally:
             with self._lock:
                 self._commands -= 1
@@ -75,11 +79,11 @@ class Daemon:
                 self._commands += 1
             threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
-    def keep(self, listener: socket.socket) -> None:
+    def run(self, listener: socket.socket) -> None:
         threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
         while not self.ending.wait(0.25):
-            if daemon := self._head.dead_daemon():
-                print(f"its {daemon} died", flush=True)
+            if name := self._head.dead_process():
+                print(f"its {name} died", flush=True)
                 break
             with self._lock:
                 idle = time.monotonic() - self._idle_since
@@ -93,25 +97,22 @@ class Daemon:
 def main() -> None:
     if os.fork():  # so that it is no child of the command that needed it first
         os._exit(0)
-    order = json.loads(sys.argv[1])
-    berth, settings = (
-        from_plain(DaemonInfo, order["berth"]),
-        from_plain(Settings, order["settings"]),
-    )
-    listener = socket.socket(fileno=order["listener"])
-    for descriptor in (order["listener"], *order["locks"]):
+    told = json.loads(sys.argv[1])
+    folder, settings = Path(told["folder"]), from_plain(Settings, told["settings"])
+    listener = socket.socket(fileno=told["listener"])
+    for descriptor in (told["listener"], *told["locks"]):
         os.set_inheritable(descriptor, False)
-    os.chdir(berth.folder)
+    os.chdir(folder)
     try:
-        daemon = Daemon(berth, settings, Path(order["record"]))
+        daemon = Daemon(folder, settings, Path(told["record"]))
         signal.signal(signal.SIGTERM, lambda *_: daemon.ending.set())
-        daemon.keep(listener)
+        daemon.run(listener)
     except Exception as error:
         print(f"Ray did not start: {type(error).__name__}: {error}", flush=True)
     finally:
         with contextlib.suppress(OSError):
-            os.unlink(order["record"])
-        shutil.rmtree(berth.folder, ignore_errors=True)
+            os.unlink(told["record"])
+        shutil.rmtree(folder, ignore_errors=True)
         # Ray's exit handlers would wait for the daemons that we have just ended.
         os._exit(0)
 

@@ -76,7 +76,7 @@ class Head:
         self.address: str = self._node.gcs_address
         ray.init(self.address, log_to_driver=False, _node_ip_address="127.0.0.1")
 
-    def dead_daemon(self) -> str | None:
+    def dead_process(self) -> str | None:
         return next((name for name, _ in self._node.dead_processes()), None)
 
     def stop(self) -> None:

@@ -15,12 +15,12 @@ from typing import Any
 
 import bireme_jobs
 import bireme_launcher
-from bireme_jobs.errors import ClusterError
+from bireme_jobs.errors import ClusterError, NodeLost
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_launcher.cluster.local import temp_folder
 from bireme_launcher.cluster.local.machine import Settings
 from bireme_launcher.cluster.rpc import RpcClient
-from bireme_launcher.protocol.cluster import NodeLost
+from bireme_launcher.protocol.calls import Call, wait_for
 from bireme_launcher.protocol.launch import digest
 from bireme_launcher.store.entry import home
 from bireme_launcher.store.files import read_note, try_lock, write_json, writing
@@ -32,11 +32,15 @@ _PASSED_ON = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHON", "COVER
 
 @dataclass(frozen=True)
 class DaemonInfo:
-    """Where a running cluster is, and which code it runs."""
+    """Where a running cluster is, and which code it runs. Every release reads this file."""
 
     # Short and private, whatever BIREME_HOME is: a socket's path holds 107 bytes.
     folder: str
     install: str
+
+
+class SetIdle(Call[None]):
+    seconds: float
 
 
 def _folder() -> Path:
@@ -67,10 +71,10 @@ def _last_words() -> str:
     return "the local cluster's daemon died"
 
 
-def _dial(berth: DaemonInfo) -> RpcClient | None:
+def _dial(info: DaemonInfo) -> RpcClient | None:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        connection.connect(os.path.join(berth.folder, "socket"))
+        connection.connect(os.path.join(info.folder, "socket"))
         # Its answers are unpickled, and once /tmp has been cleaned anybody may take that path.
         if peer_is_us(connection):
             return RpcClient(connection, _last_words)
@@ -82,19 +86,24 @@ def _dial(berth: DaemonInfo) -> RpcClient | None:
 
 @dataclass(frozen=True)
 class Running:
-    gateway: RpcClient
+    client: RpcClient
     hello: dict[str, Any]
+    # Whether it runs this install's code, and so knows its calls.
     current: bool
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.hello["cpus"], self.hello["gpus"], self.hello["idle"])
 
 
 def find() -> Running | None:
     record = read_note(_folder() / "berth.json")
-    if not record or not (gateway := _dial(berth := from_plain(DaemonInfo, record))):
+    if not record or not (client := _dial(info := from_plain(DaemonInfo, record))):
         return None
     try:
-        return Running(gateway, gateway.ask("hello", timeout=120), berth.install == install())
+        return Running(client, wait_for(client.request("hello"), 120), info.install == install())
     except NodeLost:
-        gateway.close()
+        client.close()
         return None
 
 
@@ -111,10 +120,10 @@ def connect(wanted: Settings | None = None) -> Running:
     """Start the cluster if need be. One of another install or size gives way if it is idle."""
     with _my_turn():
         running = find()
-        if running and wanted:
-            fits = (wanted.cpus, wanted.gpus) == (running.hello["cpus"], running.hello["gpus"])
-        else:
-            fits = True
+        # An upgrade keeps what `cluster up` declared.
+        old = running.settings if running else Settings()
+        settings = wanted or old
+        fits = (settings.cpus, settings.gpus) == (old.cpus, old.gpus)
         if running and running.current and fits:
             return running
         if running and not _end(running, even_if_busy=False):
@@ -124,18 +133,15 @@ def connect(wanted: Settings | None = None) -> Running:
                 "Wait for its runs to end, or end them with `bireme cluster down`.",
             )
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        # An upgrade keeps what `cluster up` declared.
-        old = [running.hello[key] for key in ("cpus", "gpus", "idle")] if running else []
-        settings = wanted or Settings(*old)
         return _start(Settings(settings.cpus, settings.gpus, settings.idle, visible))
 
 
 def _end(running: Running, *, even_if_busy: bool) -> bool:
     try:
-        ended = bool(running.gateway.ask("end", even_if_busy, timeout=30))
+        ended = bool(wait_for(running.client.request("end", even_if_busy), 30))
     except NodeLost:
         ended = True
-    running.gateway.close()
+    running.client.close()
     if ended:
         os.close(_outlive())
     return ended
@@ -171,17 +177,21 @@ def _start(settings: Settings) -> Running:
         temp_folder.discard(Path((read_note(record) or {}).get("folder", "")))
         temp_folder.sweep()
         folder, in_use = stack.enter_context(temp_folder.create())
-        berth = DaemonInfo(folder, install())
         # Listening already, so that we can wait for an answer and need not poll.
         listener = stack.enter_context(socket.socket(socket.AF_UNIX))
         os.fchmod(listener.fileno(), 0o600)  # the mode that `bind` gives its file
-        listener.bind(os.path.join(berth.folder, "socket"))
+        listener.bind(os.path.join(folder, "socket"))
         listener.listen(256)
-        write_json(record, berth)
-        order = {"berth": berth, "settings": settings, "record": record}
-        told = to_plain({**order, "listener": listener.fileno(), "locks": (lock, in_use)})
+        write_json(record, DaemonInfo(folder, install()))
+        told = {"folder": folder, "settings": settings, "record": record}
+        told |= {"listener": listener.fileno(), "locks": (lock, in_use)}
         subprocess.run(
-            [sys.executable, "-m", "bireme_launcher.cluster.local.daemon", json.dumps(told)],
+            [
+                sys.executable,
+                "-m",
+                "bireme_launcher.cluster.local.daemon",
+                json.dumps(to_plain(told)),
+            ],
             env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
             cwd="/",
             stdin=subprocess.DEVNULL,

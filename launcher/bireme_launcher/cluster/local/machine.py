@@ -9,6 +9,7 @@ from pathlib import Path
 from bireme_jobs.plan import Amounts, Node
 from bireme_launcher.cluster.local.gpus import GpuLedger
 from bireme_launcher.node import gpu_usage
+from bireme_launcher.protocol.cluster import LOOPBACK
 
 IDLE = 300.0
 
@@ -49,7 +50,7 @@ class Machine:
         amounts = Amounts(self.cpus, len(self.ledger().allowed(visible_gpus)), self.memory)
         # Ray calls an "NVIDIA A100-SXM4-80GB" an "A100".
         types = {d.name.partition(" ")[2].replace("-", " ").partition(" ")[0] for d in self.devices}
-        return Node("local", "127.0.0.1", amounts, amounts, tuple(sorted(types)))
+        return Node("local", LOOPBACK, amounts, amounts, tuple(sorted(types)))
 
 
 def _cgroup(*files: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""The local cluster's scheduling, inside the process that keeps it."""
+"""The local cluster's scheduling, inside its daemon."""
 
 import dataclasses
 import threading
@@ -9,8 +9,9 @@ import ray
 
 from bireme_jobs.plan import Node
 from bireme_launcher.cluster.local.gpus import GpuLedger
-from bireme_launcher.cluster.ray_cluster import RayCluster, Reservation
-from bireme_launcher.protocol.cluster import Request
+from bireme_launcher.cluster.ray_cluster import RayCluster, Reservation, answer
+from bireme_launcher.protocol.cluster import AwaitGrant, ListNodes, Reserve
+from bireme_launcher.protocol.node import UseGpus
 
 _SPARE_AGENTS = 2
 
@@ -27,26 +28,29 @@ class LocalScheduler(RayCluster):
         self._changed = threading.Condition()
         self._gpus: dict[Reservation, dict[str, str]] = {}
         self._queue: list[Reservation] = []
-        self._spare: list[Any] = [self._new_agent()]
+        self._spare: list[Any] = [self._new_agent(lease=None)]
 
     @property
     def jobs(self) -> int:
         return len(self._reservations)
 
-    def nodes(self, visible_gpus: str | None = None) -> Sequence[Node]:
+    @ListNodes.handler
+    def _list_nodes(self, call: ListNodes) -> Sequence[Node]:
+        visible = call.visible_gpus
         with self._changed:
-            total, free = len(self._ledger.allowed(visible_gpus)), self._ledger.free(visible_gpus)
+            total, free = len(self._ledger.allowed(visible)), self._ledger.free(visible)
         return [
             dataclasses.replace(
                 node,
                 total=dataclasses.replace(node.total, gpus=total),
                 free=dataclasses.replace(node.free, gpus=free),
             )
-            for node in super().nodes()
+            for node in super()._list_nodes(call)
         ]
 
-    def reserve(self, request: Request) -> str:
-        name = super().reserve(request)
+    @Reserve.handler
+    def _reserve(self, call: Reserve) -> str:
+        name = super()._reserve(call)
         with self._changed:
             self._queue.append(self._reservations[name])
             self._hand_out()
@@ -61,28 +65,29 @@ class LocalScheduler(RayCluster):
                 self._queue.remove(held)
         self._changed.notify_all()
 
-    def granted(self, reservation: str, wait: float) -> bool:
-        held = self._reservations[reservation]
+    @AwaitGrant.handler
+    def _await_grant(self, call: AwaitGrant) -> bool:
+        held = self._reservations[call.reservation]
         with self._changed:
-            if not self._changed.wait_for(lambda: held in self._gpus, wait):
+            if not self._changed.wait_for(lambda: held in self._gpus, call.seconds):
                 return False
-        return super().granted(reservation, wait)
+        return super()._await_grant(call)
 
-    def _group(self, request: Request) -> Any:
+    def _group(self, request: Reserve) -> Any:
         # Ray's own choice of GPUs would differ from the ledger's, and with fractions could block.
         (bundle,) = request.bundles
         amounts = dataclasses.replace(bundle.amounts, gpus=0)
         bundles = (dataclasses.replace(bundle, amounts=amounts),)
-        return super()._group(dataclasses.replace(request, bundles=bundles))
+        return super()._group(Reserve(bundles, request.exclusive))
 
     def _start_agents(self, held: Reservation) -> list[Any]:
         gpus = tuple(self._gpus[held].values())
         while True:
             with self._changed:
                 spare = self._spare.pop() if self._spare else None
-            agent = spare or self._new_agent()
+            agent = spare or self._new_agent(lease=None)
             try:
-                ray.get(agent.serve.remote("use_gpus", gpus))
+                answer(agent.serve.remote(UseGpus(gpus)))
             except ray.exceptions.RayActorError:
                 if spare is None:
                     raise

@@ -9,11 +9,10 @@ import sys
 import tempfile
 from urllib.parse import urlsplit
 
-from bireme_jobs.errors import ClusterError, InputError
+from bireme_jobs.errors import ClusterError, InputError, NodeLost
+from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect
 from bireme_launcher.cluster.rpc import RpcClient
-from bireme_launcher.protocol.cluster import ClientServerDied, NodeLost
 
-_CONNECT = 90.0
 _TAIL = 1 << 16
 
 
@@ -50,7 +49,7 @@ def connect(address: str) -> RpcClient:
 
 def _connect(address: str) -> RpcClient:
     ours, theirs = socket.socketpair()
-    # Closed with the gateway's epitaph, which may still be asked for.
+    # It stays open for as long as the client may call `why_gone`.
     log = tempfile.TemporaryFile()  # noqa: SIM115
     with theirs:
         subprocess.run(
@@ -71,19 +70,19 @@ def _connect(address: str) -> RpcClient:
             check=False,
         )
 
-    def epitaph() -> str:
+    def why_gone() -> str:
         size = os.fstat(log.fileno()).st_size
         tail = os.pread(log.fileno(), _TAIL, max(0, size - _TAIL)).decode(errors="replace")
         # Ray's last error, without the stack that follows it.
         errors = re.findall(r"(?m)^\[[^]]* [CE] \d+ \d+\] \S+ (.{1,200})", tail)
         return f"the connection to {address} ended" + (f" ({errors[-1]})" if errors else "")
 
-    gateway = RpcClient(ours, epitaph)
+    client = RpcClient(ours, why_gone)
     try:
-        gateway.ask("connect", timeout=_CONNECT)
+        client.ask(Connect())
     except BaseException as error:
-        gateway.close()
+        client.close()
         if isinstance(error, NodeLost):
             raise ClusterError(f"cannot connect to {address}: {error.message}.") from error
         raise
-    return gateway
+    return client

@@ -1,9 +1,9 @@
 """A detached run on a remote cluster: its controller is an actor, and its folder is on a node."""
 
 import dataclasses
-import os
+import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,49 +11,50 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bireme_jobs.plan import Bundle
-from bireme_launcher.client.gather import Launch
+from bireme_jobs.errors import NodeLost
 from bireme_launcher.cluster.ray_cluster import RayCluster, answer
+from bireme_launcher.cluster.remote import calls
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.controller import Controller
 from bireme_launcher.controller.stopping import StopRequest
-from bireme_launcher.node.agent import Receiver, Served
-from bireme_launcher.protocol.cluster import NodeLost
+from bireme_launcher.protocol.calls import Call, Service
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.files import remove
 from bireme_launcher.store.recorder import Watcher
 from bireme_launcher.workspace import transfer
-from bireme_launcher.workspace.cache import node_home
+from bireme_launcher.workspace.cache import Cache, node_home
+from bireme_launcher.workspace.mirror import Blobs
+from bireme_launcher.workspace.shipped import Shipped
 
-# A conductor whose caller died before giving it a run does not stay for ever.
+# An actor whose caller died before giving it a run does not stay for ever.
 _ABANDONED = 3600.0
 
 
-class ControllerActor(Receiver):
+class ControllerActor(Service):
     def __init__(self) -> None:
-        super().__init__()
-        self._handle = ray.get_runtime_context().current_actor
+        self._exit = functools.partial(ray.kill, ray.get_runtime_context().current_actor)
         self._abandoned = threading.Timer(_ABANDONED, self._exit)
         self._abandoned.start()
+        self._blobs: Blobs | None = None
 
-    def _exit(self) -> None:
-        ray.kill(self._handle)
+    def parts(self) -> Sequence[Blobs]:
+        # Not made at the start, where an error would not reach the caller.
+        self._blobs = self._blobs or Blobs(Cache(node_home()))
+        return (self._blobs,)
 
-    def conduct(
-        self, entry: Entry, launch: Launch, bundles: tuple[Bundle, ...], wait_for_nodes: bool
-    ) -> tuple[str, str]:
-        """Returns this node's id and the run's folder on it."""
-        cache = node_home()
-        entry = dataclasses.replace(entry, path=cache / "runs" / entry.path.name).write()
-        relayed = {f.project: str(self.blobs.folder(f.project)) for f in launch.order.folders}
-        launch = dataclasses.replace(launch, relayed=relayed)
+    @calls.StartRun.handler
+    def _start(self, call: calls.StartRun) -> calls.RemoteLocation:
+        cache, (blobs,) = node_home(), self.parts()
+        entry = dataclasses.replace(call.entry, path=cache / "runs" / call.entry.path.name).write()
+        relayed = {f.project: str(blobs.folder(f.project)) for f in call.launch.spec.folders}
+        launch = dataclasses.replace(call.launch, workspace=Shipped(relayed))
         cluster = RayCluster()
-        allocation = Allocation(lambda: cluster, wait_for_nodes=wait_for_nodes)
-        control = Controller(allocation, launch, entry, StopRequest(), Watcher(), cache)
+        allocation = Allocation(lambda: cluster, wait_for_nodes=call.wait_for_nodes)
+        controller = Controller(allocation, launch, entry, StopRequest(), Watcher(), cache)
 
         def run() -> None:
             try:
-                control.run(bundles)
+                controller.run(call.bundles)
                 allocation.release()
             finally:
                 entry.unlock()
@@ -62,61 +63,59 @@ class ControllerActor(Receiver):
 
         self._abandoned.cancel()
         threading.Thread(target=run, daemon=True).start()
-        return ray.get_runtime_context().get_node_id(), str(entry.path)
+        return calls.RemoteLocation(ray.get_runtime_context().get_node_id(), str(entry.path))
 
 
-class Visitor(Served):
+class RunFolder(transfer.Files):
     """What a command may do with a detached run's folder."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = Path(folder)
+    @calls.SurveyRun.handler
+    def _survey(self, call: calls.SurveyRun) -> tuple[bool, dict[str, int]]:
+        entry = Entry.open(self.root)
+        return entry is not None and entry.alive, transfer.sizes(self.root)
 
-    def survey(self) -> tuple[bool, dict[str, int]]:
-        """Whether its controller lives, and then the sizes of its files."""
-        entry = Entry.open(self._folder)
-        return entry is not None and entry.alive, transfer.sizes(self._folder)
-
-    def read(self, spans: list[transfer.Span]) -> list[bytes]:
-        return transfer.read(self._folder, spans)
-
-    def stop(self) -> None:
-        if entry := Entry.open(self._folder):
+    @calls.StopRun.handler
+    def _stop(self, call: calls.StopRun) -> None:
+        if entry := Entry.open(self.root):
             entry.request_stop()
 
-    def delete(self) -> None:
-        if os.path.exists(self._folder / "entry.json"):
-            remove(self._folder)
+    @calls.DeleteRun.handler
+    def _delete(self, call: calls.DeleteRun) -> None:
+        if (self.root / "entry.json").exists():
+            remove(self.root)
 
 
-def _visit(folder: str, method: str, *arguments: object) -> object:
-    return Visitor(folder).serve(method, *arguments)
+def _visit(folder: str, call: Call[object]) -> object:
+    return RunFolder(Path(folder)).serve(call)
 
 
-class ControllerActors:
-    """The driver's calls for detached runs."""
+class DetachedRuns(Service):
+    """The driver's way to them."""
 
     def __init__(self) -> None:
         self._actors: dict[str, Any] = {}
         self._visit: Any = ray.remote(num_cpus=0, max_retries=0)(_visit)
 
-    def conductor(self, run: str, method: str, *arguments: object) -> Any:
-        if run not in self._actors:
+    @calls.ToController.handler
+    def _to_controller(self, call: calls.ToController[Any]) -> Any:
+        if call.run not in self._actors:
             # The head outlives the other nodes, and no autoscaler takes it away.
             options = {"lifetime": "detached", "resources": {"node:__internal_head__": 0.001}}
             actor: Any = ray.remote(num_cpus=0)(ControllerActor)
-            self._actors[run] = actor.options(name=f"bireme-{run}", **options).remote()
-        return _reached(lambda: self._actors[run].serve.remote(method, *arguments))
+            self._actors[call.run] = actor.options(name=f"bireme-{call.run}", **options).remote()
+        return _reached(lambda: self._actors[call.run].serve.remote(call.call))
 
-    def visit(self, node: str, folder: str, method: str, *arguments: object) -> Any:
-        """None if that node is no longer in the cluster."""
+    @calls.ToRunFolder.handler
+    def _to_folder(self, call: calls.ToRunFolder[Any]) -> Any:
+        node = call.location.node
         if not any(found["NodeID"] == node and found["Alive"] for found in ray.nodes()):
             return None
         there = self._visit.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False))
-        return _reached(lambda: there.remote(folder, method, *arguments))
+        return _reached(lambda: there.remote(call.location.folder, call.call))
 
 
-def _reached(call: Callable[[], Any]) -> Any:
+def _reached(send: Callable[[], Any]) -> Any:
     try:
-        return answer(call(), 180)
+        return answer(send(), 180)
     except (RayError, ConnectionError) as error:
         raise NodeLost(f"the head node does not answer: {type(error).__name__}.") from error

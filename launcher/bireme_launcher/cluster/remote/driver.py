@@ -6,18 +6,21 @@ import re
 import socket
 import sys
 import threading
-from typing import Any
+from collections.abc import Sequence
 
 import bireme_jobs
 import bireme_launcher
 from bireme_jobs.errors import ClusterError
 from bireme_launcher.cluster import rpc
-from bireme_launcher.protocol.cluster import ClientServerDied
+from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect
+from bireme_launcher.protocol.calls import Service
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Under `uv run`, Ray would upload the current folder.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Or a call after the connection has broken would start a Ray on this machine.
+    "RAY_ENABLE_AUTO_CONNECT": "0",
     # The address is known to answer, so a failure will not pass.
     "RAY_NUM_REDIS_GET_RETRIES": "2",
     "RAY_py_gcs_connect_timeout_s": "5",
@@ -70,15 +73,16 @@ def _check_on_a_node(address: str) -> None:
         )
 
 
-class Driver:
+class Driver(Service):
     def __init__(self, address: str) -> None:
         self._address = address
-        self._parts: tuple[Any, ...] = ()
+        self._parts: tuple[Service, ...] = ()
 
-    def __getattr__(self, name: str) -> Any:
-        return next(getattr(part, name) for part in self._parts if hasattr(part, name))
+    def parts(self) -> Sequence[Service]:
+        return self._parts
 
-    def connect(self) -> None:
+    @Connect.handler
+    def _connect(self, call: Connect) -> None:
         if self._address.startswith("ray://") and not importlib.util.find_spec("grpc"):
             raise ClusterError(
                 "ray:// addresses need Ray's client.", 'Run: pip install "ray[client]"'
@@ -103,9 +107,9 @@ class Driver:
         except Exception as error:
             raise explain(self._address, error) from error
         from bireme_launcher.cluster.ray_cluster import RayCluster
-        from bireme_launcher.cluster.remote.controller_actor import ControllerActors
+        from bireme_launcher.cluster.remote.controller_actor import DetachedRuns
 
-        self._parts = (RayCluster(), ControllerActors())
+        self._parts = (RayCluster(), DetachedRuns())
 
     def disconnect(self) -> None:
         if self._parts:
