@@ -90,6 +90,9 @@ class _Loader(yaml.SafeLoader):
                 )
             if "：" in node.value:
                 raise wide_colon(where)
+            if isinstance(event, yaml.AliasEvent):
+                # Messages about an entry name its key's line, which is not the anchor's.
+                return yaml.ScalarNode(node.tag, node.value, event.start_mark, event.end_mark)
         return node
 
     def admit(self, event: Any, where: str) -> tuple[int, int]:

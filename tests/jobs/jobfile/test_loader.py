@@ -263,6 +263,7 @@ def test_a_long_chain_of_aliases_is_not_followed_again(read):
         ("```", 4, "code fence"),
         ("// why\nname: a", 4, "Begin it with #"),
         ("name: {{ name }}", 4, "templates"),
+        ("x-a: &k timeout\n*k : 0", 5, "longer than 0"),
         ("setup: {{ make }} all", 4, "templates"),
         ("env:\n  <<: [{A: 1}, b]", 5, '<< merges mappings, and this is the text "b"'),
         ("---\nname: other", 5, "second document"),
