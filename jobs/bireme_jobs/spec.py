@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bireme_jobs.bisect_defaults import BisectDefaults as BisectDefaults
+
 Framework = Literal["paddle", "paddle-v2", "torch", "mindspore", "tensorflow"]
 
 # A string goes to a shell; a tuple is run as it is.
@@ -82,33 +84,6 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class BisectDefaults:
-    """Defaults for the flags of `bireme bisect`, under the flags' own names."""
-
-    repo: str | None = None
-    good: tuple[str, ...] = ()
-    bad: str | None = None
-    broken: str | None = None
-    fixed: str | None = None
-    over: str | None = None
-    deterministic: bool = False
-    trust_failures: bool = False
-    match: str | None = None
-    any_failure: bool = False
-    metric: str | None = None
-    confidence: float | None = None
-    max_runs: int | None = None
-    max_time: float | None = None
-    jobs: int | None = None
-    first_parent: bool = False
-    path: tuple[str, ...] = ()
-    skip: tuple[str, ...] = ()
-    pin: tuple[str, ...] = ()
-    all: bool = False
-    verify_revert: bool = False
-
-
-@dataclass(frozen=True)
 class JobSpec:
     name: str
     roles: Mapping[str, Role]
@@ -127,7 +102,7 @@ class JobSpec:
     # Name to a regular expression whose first group is the number.
     metrics: Mapping[str, str] = field(default_factory=dict)
     expect: Mapping[str, Expectation] = field(default_factory=dict)
-    bisect: BisectDefaults = BisectDefaults()
+    bisect: BisectDefaults = field(default=BisectDefaults())
     # Where the job came from, so that a report can give the command that repeats it.
     file: str | None = None
     overrides: tuple[str, ...] = ()

@@ -70,7 +70,8 @@ def run(replicas, attempts=1, steps=20, loss=lambda step, index: 1 / step + inde
 def bisect(size, culprit, subject="Tune the kernel", metric=None, files=("kernel.cu",)):
     """A halving search, with each commit run three times."""
     entry = Entry.create("bisect", "long")
-    journal.write_request(entry, journal.Request(JOB, Options(), False, "bireme bisect", "/a/b"))
+    stored = journal.BisectJournal(entry)
+    stored.write_request(journal.Request(JOB, Options(), False, "bireme bisect", "/a/b"))
     positions, low, high = [-1, size - 1], -1, size - 1
     while high - low > 1:
         positions.append(middle := (low + high) // 2)
@@ -108,7 +109,7 @@ def bisect(size, culprit, subject="Tune the kernel", metric=None, files=("kernel
         points=tuple(Point(names[p], p, 0.97 * (p == culprit), subject) for p in sorted(names)),
         history=tuple(history),
     )
-    journal.write_result(entry, result)
+    stored.write_result(result)
     entry.unlock()
     return entry.id
 
@@ -116,13 +117,14 @@ def bisect(size, culprit, subject="Tune the kernel", metric=None, files=("kernel
 def sweep(over, fails, repeat=1):
     """`fails` is given a cell's position."""
     entry = Entry.create("sweep", "grid")
-    sweeps.write_request(entry, sweeps.Request(JOB, over, repeat, None, "bireme sweep", "/a/b"))
+    stored = sweeps.SweepJournal(entry)
+    stored.write_request(sweeps.Request(JOB, over, repeat, None, "bireme sweep", "/a/b"))
     cells, failure = math.prod(map(len, over.values())), make_failure("exception", "KeyError: 1")
     for number in range(cells * repeat):
         cell = number % cells
         ending = ("failed", failure) if fails(cell) else ("succeeded", None)
         metrics = {"loss": cell / 10 + number / 1000}
-        sweeps.append(entry, SweepRun(f"{entry.id}.{number + 1}", cell, *ending, metrics))
-    sweeps.write_standing(entry, sweeps.SweepStatus("finished", 1.0))
+        stored.append(SweepRun(f"{entry.id}.{number + 1}", cell, *ending, metrics))
+    stored.write_status(sweeps.SweepStatus("finished", 1.0))
     entry.unlock()
     return entry.id

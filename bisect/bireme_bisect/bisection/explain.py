@@ -12,7 +12,7 @@ from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import never_started
 from bireme_bisect.git.history import Ends
 from bireme_bisect.search import Outcome, Reason, Verdict
-from bireme_bisect.spaces.scope import CommitScope, Scope
+from bireme_bisect.spaces.space import SearchSpace
 from bireme_jobs.units import format_duration
 
 _FLAKY = "If the failure comes and goes, leave out --deterministic."
@@ -31,12 +31,12 @@ class Explainer:
     def __init__(
         self,
         request: Request,
-        scope: Scope,
+        space: SearchSpace,
         session: Session,
         hypotheses: HypothesisSet,
         result: BisectResult,
     ) -> None:
-        self._request, self._options, self._scope = request, request.options, scope
+        self._request, self._options, self._space = request, request.options, space
         self._session, self._hypotheses, self._result = session, hypotheses, result
         self._state, self._judged = hypotheses.state, hypotheses.leader.judged
         self._old, self._new = ("broken", "fixed") if result.fix else ("good", "bad")
@@ -88,7 +88,7 @@ class Explainer:
         )
 
     def _untestable_end(self, trial: Trial) -> Answer:
-        side = self._new if trial.at == self._scope.new_end else self._old
+        side = self._new if trial.at == self._space.new_end else self._old
         end = f"The {side} end, {self._short(trial.at)},"
         hint = f"Choose another {side} end. `bireme logs {self._run(trial)}` shows its output."
         rules = self._hypotheses.rules
@@ -132,9 +132,9 @@ class Explainer:
 
     def _not_reproduced(self) -> tuple[str, str]:
         state, result = self._state, self._result
-        old, new = self._shorts(self._scope.old_ends), self._short(self._scope.new_end)
+        old, new = self._shorts(self._space.old_ends), self._short(self._space.new_end)
         if state.reason is Reason.OLD_END_CHANGED:
-            return self._old_end_changed(self._scope.name(state.points[0]))
+            return self._old_end_changed(self._space.name(state.points[0]))
         if state.reason is Reason.SWAPPED:
             was, now = ("passes", "fails") if result.fix else ("fails", "passes")
             flags = "--good {} --bad {}" if result.fix else "--broken {} --fixed {}"
@@ -144,7 +144,7 @@ class Explainer:
                 "Give the good value first."
                 if result.key
                 else f"To find the commit that {'broke' if result.fix else 'mended'} it, use "
-                f"{flags.format(self._short(self._scope.old_ends[0]), new)}.",
+                f"{flags.format(self._short(self._space.old_ends[0]), new)}.",
             )
         if result.metric:
             level = f" (about {state.old:.4g})" if state.old is not None else ""
@@ -181,13 +181,13 @@ class Explainer:
         )
 
     def _old_end_changed(self, commit: str) -> tuple[str, str]:
-        short, goods = self._short(commit), self._shorts(self._scope.old_ends)
-        if commit in self._scope.old_ends:
+        short, goods = self._short(commit), self._shorts(self._space.old_ends)
+        if commit in self._space.old_ends:
             return (
                 f"One of the {self._old} ends, {short}, behaves like the {self._new} end.",
                 "Leave it out.",
             )
-        first = self._short(self._scope.old_ends[0])
+        first = self._short(self._space.old_ends[0])
         if self._result.fix:
             return (
                 f"The merge base, {short}, passes: the failure came in on the way to {goods}, "
@@ -201,7 +201,7 @@ class Explainer:
         )
 
     def _contradiction(self) -> tuple[str, str]:
-        first, *rest = (self._short(self._scope.name(p)) for p in self._state.points or (-1,))
+        first, *rest = (self._short(self._space.name(p)) for p in self._state.points or (-1,))
         trust = "--deterministic" if self._options.deterministic else "--trust-failures"
         if not rest or rest[0] == first:
             return f"{first} gave results that contradict {trust}.", f"Leave out {trust}."
@@ -212,19 +212,16 @@ class Explainer:
 
     def _off_the_path(self) -> Answer | None:
         """A commit that `--path` leaves out stands for all since the last that it allows."""
-        scope, commits = self._scope, self._request.commits
-        if not isinstance(scope, CommitScope) or commits is None:
-            return None
-        changed = (scope.name(change.point) for change in self._state.changes)
-        commit = next((name for name in changed if scope.off_path(name)), None)
-        if commit is None:
-            return None
-        ends = Ends(scope.parents[commit] or scope.old_ends, commit)
-        command = command_line(
-            dataclasses.replace(self._options, path=()),
-            dataclasses.replace(commits, ends=ends),
-            self._request.job_words,
+        space = self._space
+        point = next(
+            (c.point for c in self._state.changes if space.off_path(space.name(c.point))), None
         )
+        if point is None:
+            return None
+        commit, parents = space.name(point), tuple(map(space.name, space.order.parents(point)))
+        ends = Ends(parents or space.old_ends, commit)
+        options = dataclasses.replace(self._options, path=())
+        command = command_line(options, ends, self._request.job_words)
         return Answer(
             "inconclusive",
             "outside_path",
@@ -246,7 +243,7 @@ class Explainer:
         return (*notes, *self._drift(), *self._path_note(answer))
 
     def _replaced(self) -> Iterator[tuple[str | None, str]]:
-        hidden = {self._scope.name(p) for c in self._state.changes for p in c.candidates}
+        hidden = {self._space.name(p) for c in self._state.changes for p in c.candidates}
         for j in self._judged:
             if j.verdict is Verdict.SKIP and j.trial.state == "failed" and j.trial.at in hidden:
                 if self._result.fix:
@@ -272,7 +269,7 @@ class Explainer:
 
     def _hints(self) -> Iterator[tuple[str | None, str]]:
         for hint in self._hypotheses.leader.search.hints():
-            near = self._short(self._scope.name(hint.point))
+            near = self._short(self._space.name(hint.point))
             seen = next((j.trial for j in self._judged if j.label and j.label == hint.label), None)
             if seen and seen.state != "failed":
                 continue

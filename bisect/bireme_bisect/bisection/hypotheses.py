@@ -1,5 +1,6 @@
 """From runs to an answer: one search for each failure that may be the regression. Pure."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from bireme_bisect.bisection.trial import Trial
@@ -120,6 +121,12 @@ class HypothesisSet:
             return point in self._second_chances()
         rivals = [h for h in self.members if not h.refuted and not h.blocked]
         return any(h.search.matters(point) for h in (self.leader, *rivals))
+
+    def judge_reverts(self, trials: Sequence[Trial]) -> list[Judged]:
+        # Under a name of their own, so that they teach nothing about the new end.
+        reverts = [dataclasses.replace(t, at="") for t in trials if t.reverting and t.counts]
+        both = [*self._trials, *reverts]
+        return judge(both, self.rules, self.leader.target)[len(self._trials) :] if reverts else []
 
     def _awaits_target(self, running: Sequence[int]) -> bool:
         """Failures are in hand that cannot be read until the failing end's first run is over."""

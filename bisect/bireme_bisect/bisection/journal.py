@@ -1,37 +1,22 @@
-"""A bisect's folder: the question, a journal of every run, and the result so far.
+"""What a bisect keeps in its folder, beside what every journal has.
 
-request.json   what was asked, with the job and the ends resolved
-journal.jsonl  one record for each run, and one each time the bisect starts or resumes
-result.json    derived from those two
+journal.jsonl  also a record each time the bisect starts or resumes
+result.json    the result so far, derived from the request and the journal
 overlay/       pinned and untracked files, as they were at the start
-runs/N/        each run, as `bireme run` would store it
 """
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.result import BisectResult
 from bireme_bisect.bisection.trial import Trial
-from bireme_bisect.git.history import Ends
-from bireme_bisect.git.overlay import Overlay
-from bireme_bisect.git.repository import Repository
-from bireme_bisect.trials.records import parsed, stamped
-from bireme_jobs.errors import InputError
+from bireme_bisect.git.history import Commits
+from bireme_bisect.trials.journal import KILLED, Journal
+from bireme_jobs.errors import BiremeError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.store.entry import Entry, Journal
-from bireme_launcher.store.files import read_json, write_json
-
-
-@dataclass(frozen=True)
-class Commits:
-    repository: Repository
-    ends: Ends
-    skipped: tuple[str, ...] = ()
-    # The caller's folder within the repository, to which `--path` is relative.
-    prefix: str = ""
-    overlay: Overlay = dataclasses.field(default_factory=Overlay)
+from bireme_launcher.store.entry import Entry
 
 
 @dataclass(frozen=True)
@@ -59,83 +44,59 @@ class Session:
     jobs: int
     # Salted hashes of what the job inherits. Without a salt, nothing was noted.
     salt: str = ""
-    environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Past:
-    sessions: tuple[Session, ...]
-    trials: tuple[Trial, ...]
-    # Spent in the sessions, each counted to the end of its last run.
-    seconds: float
+class BisectJournal(Journal[Request, Trial, BisectResult]):
+    kind = "bisect"
+    tags: ClassVar = {"session": Session, "trial": Trial}
+    request_type, record_type = Request, Trial
+
+    def sessions(self) -> list[Session]:
+        return [record for record in self.records() if isinstance(record, Session)]
+
+    def seconds(self) -> float:
+        """Each session is counted to the end of its last run."""
+        spent: dict[float, float] = {}
+        for record in self.records():
+            if isinstance(record, Session):
+                started = record.started
+            elif isinstance(record, Trial):
+                spent[started] = max(record.ended - started, 0.0)
+        return sum(spent.values())
+
+    def write_result(self, result: BisectResult) -> None:
+        self._write("result.json", result)
+        culprits = ", ".join(result.short(c.commit or c.value or "") for c in result.culprits)
+        state = result.outcome if result.state == "finished" else result.state
+        self.entry.write_summary(state, culprits or result.message or f"{result.runs} runs")
+
+    def fail(self, error: BiremeError) -> None:
+        self.write_result(failed(self._killed(self._stored_result()), error))
+
+    def _stored_result(self) -> BisectResult:
+        pending = BisectResult(self.entry.id, self.entry.name, "pending", str(self.entry.path))
+        return self._read("result.json", BisectResult) or pending
+
+    def _killed(self, result: BisectResult) -> BisectResult:
+        trials = self.trials()
+        return replace(
+            result,
+            state="stopped",
+            reason="stopped",
+            message=KILLED,
+            hint=f"`bireme resume {result.id}` goes on from there.",
+            runs=sum(trial.counts for trial in trials),
+            builds=sum(trial.builds for trial in trials),
+            running=(),
+            waiting_for=None,
+            seconds_to_go=None,
+        )
 
 
-def write_request(entry: Entry, request: Request) -> None:
-    write_json(entry.path / "request.json", stamped(request))
-
-
-def read_request(entry: Entry) -> Request:
-    path = entry.path / "request.json"
-    record = read_json(path)
-    if record is None:
-        raise InputError(f"Bisect {entry.id} was stopped before it began.", "Start it again.")
-    return parsed(Request, record, path)
-
-
-def append(entry: Entry, record: Session | Trial) -> None:
-    kind = "trial" if isinstance(record, Trial) else "session"
-    # A long run is worth a wait for the disk.
-    durable = isinstance(record, Trial) and record.ended - record.started > 5
-    _journal(entry).append({"record": kind, **stamped(record)}, durable=durable)
-
-
-def read_past(entry: Entry) -> Past:
-    journal = _journal(entry)
-    sessions: list[Session] = []
-    trials: list[Trial] = []
-    spent: dict[int, float] = {}
-    for record in journal.read():
-        if record.get("record") == "session":
-            sessions.append(parsed(Session, record, journal.path))
-        elif record.get("record") == "trial":
-            trials.append(parsed(Trial, record, journal.path))
-            spent[len(sessions)] = max(trials[-1].ended - sessions[-1].started, 0.0)
-    return Past(tuple(sessions), tuple(trials), sum(spent.values()))
-
-
-def write_result(entry: Entry, result: BisectResult) -> None:
-    write_json(entry.path / "result.json", stamped(result))
-    culprits = ", ".join(result.short(c.commit or c.value or "") for c in result.culprits)
-    state = result.outcome if result.state == "finished" else result.state
-    entry.write_summary(state, culprits or result.message or f"{result.runs} runs")
+def failed(result: BisectResult, error: BiremeError) -> BisectResult:
+    return replace(result, state="failed", reason="error", message=error.message, hint=error.hint)
 
 
 def read_result(entry: Entry) -> BisectResult:
-    """As it stands now. A bisect whose process has died is "stopped"."""
-    # Asked first, or a bisect that finishes between the two steps would look killed.
-    alive = entry.alive
-    path = entry.path / "result.json"
-    record = read_json(path)
-    if record is None:
-        result = BisectResult(entry.id, entry.name, "pending", str(entry.path))
-    else:
-        result = parsed(BisectResult, record, path)
-    if alive or result.finished:
-        return result
-    trials = read_past(entry).trials
-    return dataclasses.replace(
-        result,
-        state="stopped",
-        reason="stopped",
-        message="Its process was killed.",
-        hint=f"`bireme resume {entry.id}` goes on from there.",
-        runs=sum(trial.counts for trial in trials),
-        builds=sum(trial.builds for trial in trials),
-        running=(),
-        waiting_for=None,
-        seconds_to_go=None,
-    )
-
-
-def _journal(entry: Entry) -> Journal:
-    return Journal(entry.path / "journal.jsonl")
+    return BisectJournal(entry).result()

@@ -1,36 +1,25 @@
-"""The flags of a bisect: joined with the job file's defaults, and checked."""
+"""The options of a bisect. Those that a job file can hold are declared in `BisectDefaults`.
 
-import dataclasses
-import math
+Every command imports this, so it stays light.
+"""
+
 import re
 from dataclasses import dataclass
 
-from bireme_bisect.search import Mode, Settings
-from bireme_jobs.errors import InputError
-from bireme_jobs.spec import BisectDefaults
+from bireme_jobs.bisect_defaults import BisectDefaults
+from bireme_jobs.options import COST, JOB, option, options_of
 
 DEFAULT_CONFIDENCE = 0.95
 DEFAULT_MAX_RUNS = 2000
 
-_OF_COMMITS = ("repo", "first_parent", "path", "skip", "pin", "verify_revert")
-# A flag of one group replaces the job file's defaults from the other groups on its row.
-_RIVALS = (
-    (("good", "bad"), ("broken", "fixed"), ("over",)),
-    (_OF_COMMITS, ("over",)),
-    (("deterministic",), ("trust_failures",)),
-    (("match",), ("any_failure",), ("metric",)),
-    (("trust_failures",), ("metric",)),
-    (("all",), ("verify_revert",)),
-)
-_UNTIMED = re.compile(
-    r"loss|acc|auc|err|memory|perplexity|ppl|precision|recall|f1|bleu|reward|size|bytes", re.I
-)
+_UNTIMED = "loss|acc|auc|err|memory|perplexity|ppl|precision|recall|f1|bleu|reward|size|bytes"
 
 
 @dataclass(frozen=True)
 class Options(BisectDefaults):
-    # Whether runs may share a node with other jobs. None: unless the metric may be a timing.
-    share_nodes: bool | None = None
+    share_nodes: bool | None = option(
+        None, "switch", COST, "Let runs share a node. Default: unless the metric may be a timing."
+    )
 
     @property
     def fix(self) -> bool:
@@ -44,94 +33,37 @@ class Options(BisectDefaults):
     def exclusive(self) -> bool:
         if self.share_nodes is not None:
             return not self.share_nodes
-        return bool(self.metric_name) and not _UNTIMED.search(self.metric_name or "")
+        return bool(self.metric_name) and not re.search(_UNTIMED, self.metric_name or "", re.I)
 
     @property
-    def settings(self) -> Settings:
-        mode = Mode.DEFAULT
+    def mode(self) -> str:
         if self.metric:
-            mode = Mode.METRIC
-        elif self.deterministic:
-            mode = Mode.DETERMINISTIC
-        elif self.trust_failures:
-            mode = Mode.TRUST_FAILURES
-        confidence = self.confidence or DEFAULT_CONFIDENCE
-        return Settings(mode, confidence, fix=self.fix and not self.metric, every_change=self.all)
+            return "metric"
+        if self.deterministic:
+            return "deterministic"
+        return "trust-failures" if self.trust_failures else "default"
+
+
+@dataclass(frozen=True)
+class JobFlags:
+    """Changes to the job. They are stored as part of the job, not as options."""
+
+    setup: str | None = option(None, "text", JOB, "Builds a commit; its failure is a skip.", "CMD")
+    inputs: tuple[str, ...] = option(
+        (), "text", COST, "Commits that agree in these files share a build.", "GLOB"
+    )
+    timeout: float | None = option(
+        None, "duration", JOB, "A run that takes longer has hung.", "TIME"
+    )
+    cpus: float | None = option(None, "number", JOB, "CPUs for the command.", "N")
+    gpus: float | None = option(None, "number", JOB, "GPUs for the command.", "N")
+    incremental: bool | None = option(None, "switch", COST, "Build on top of the last build.")
+    share_build: bool = option(False, "switch", COST, "Build on one node and copy to the others.")
+
+
+OPTIONS = options_of(Options, JobFlags)
+RESUME_OPTIONS = [declared for declared in OPTIONS.values() if declared.resume]
 
 
 def flag(name: str) -> str:
-    return "-j" if name == "jobs" else "--" + name.replace("_", "-")
-
-
-def _given(options: BisectDefaults, name: str) -> bool:
-    value = getattr(options, name)
-    return value is not None and value is not False and value != ()
-
-
-def with_defaults(options: Options, defaults: BisectDefaults) -> Options:
-    replaced = {
-        name
-        for groups in _RIVALS
-        for group in groups
-        if any(_given(options, name) for name in group)
-        for other in groups
-        if other is not group
-        for name in other
-    }
-    taken = {
-        field.name: getattr(defaults, field.name)
-        for field in dataclasses.fields(defaults)
-        if field.name not in replaced and not _given(options, field.name)
-    }
-    return dataclasses.replace(options, **taken)
-
-
-def check(options: Options) -> None:
-    for groups in _RIVALS:
-        named = [next((n for n in group if _given(options, n)), None) for group in groups]
-        if len(clash := [flag(name) for name in named if name]) > 1:
-            raise InputError(f"{clash[0]} and {clash[1]} do not go together.", "Leave one out.")
-    for one, other in (("good", "bad"), ("bad", "good"), ("broken", "fixed"), ("fixed", "broken")):
-        if _given(options, one) and not _given(options, other):
-            raise InputError(f"{flag(one)} needs {flag(other)}.", f"Add {flag(other)} REV.")
-    if not any(_given(options, name) for name in ("bad", "fixed", "over")):
-        raise InputError(
-            "There is no range to search.",
-            "Give --good REV --bad REV, --broken REV --fixed REV, or --over KEY=LOW..HIGH.",
-        )
-    check_numbers(options)
-    if options.match is not None:
-        _check_pattern("--match", options.match)
-    if options.metric is not None:
-        name, has_pattern, pattern = options.metric.partition("=")
-        if not name:
-            raise InputError("--metric has no name.", "Write it as NAME or NAME=REGEX.")
-        if has_pattern and not _check_pattern("--metric", pattern).groups:
-            raise InputError(
-                f"--metric: {pattern} has no group for the number.",
-                f"Put the number in parentheses, as in '{name}=loss: (\\S+)'.",
-            )
-
-
-def check_numbers(options: Options) -> None:
-    if options.confidence is not None and not 0.5 <= options.confidence < 1:
-        raise InputError(
-            f"--confidence is {options.confidence:g}, but must be at least 0.5 and below 1.",
-            "The default is 0.95.",
-        )
-    for name in ("max_runs", "max_time", "jobs"):
-        value = getattr(options, name)
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"{flag(name)} is {value:g}, but must be above 0.")
-
-
-def _check_pattern(name: str, pattern: str) -> re.Pattern[str]:
-    if not pattern:
-        raise InputError(f"{name} has an empty regular expression.")
-    try:
-        return re.compile(pattern)
-    except re.error as error:
-        raise InputError(
-            f"{name}: {pattern} is not a regular expression: {error}.",
-            "Put a backslash before ( [ * + ? where they stand for themselves.",
-        ) from None
+    return OPTIONS[name].flag

@@ -4,6 +4,7 @@ import dataclasses
 import re
 
 from bireme_bisect.bisection.trial import Trial, TrialState
+from bireme_bisect.trials.record import run_state
 from bireme_launcher.result import RunResult
 
 # By `git bisect run`'s convention, this exit code says that the commit cannot be tested.
@@ -16,19 +17,13 @@ def read_run(trial: Trial, result: RunResult, match: str | None, metric: str | N
     failure = result.failure
     codes = {(r.role, r.index): r.exit_code for r in result.replicas if not r.stopped}
     value = result.metrics.get(metric) if metric else None
-    state: TrialState = "failed"
+    state: TrialState = run_state(result)
     reason = None
-    if result.state == "stopped":
-        state = "cancelled"
-    elif result.cluster_fault:
-        state = "cluster_fault"
-    elif result.state == "succeeded":
-        state = "succeeded"
-        if metric and value is None:
-            reason = f"the run did not report the metric {metric}"
-    elif failure and failure.kind == "setup_failed":
+    if state == "succeeded" and metric and value is None:
+        reason = f"the run did not report the metric {metric}"
+    elif state == "failed" and failure and failure.kind == "setup_failed":
         state = "untestable"
-    elif SKIP_CODE in codes.values():
+    elif state == "failed" and SKIP_CODE in codes.values():
         state, reason = "untestable", f"exit code {SKIP_CODE}"
     return dataclasses.replace(
         trial,

@@ -8,8 +8,10 @@ from bireme_bisect.git.details import CommitDetails
 from bireme_jobs.failures.model import Failure
 
 BisectOutcome = Literal["found", "ambiguous", "not_reproduced", "inconclusive"]
-# "stopped" is by a signal or `bireme stop`; "failed" is by an error of the cluster or the disk.
+# "stopped" is by a signal or `bireme stop`; "failed" is by an error of the cluster or the disk,
+# by bad input or by a bug of ours.
 BisectState = Literal["pending", "running", "finished", "stopped", "failed"]
+RunVerdict = Literal["pass", "fail", "value", "other", "untestable"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Run:
     id: str
     # The commit or the value.
     at: str
-    verdict: Literal["pass", "fail", "value", "other", "untestable"]
+    verdict: RunVerdict
     description: str
     value: float | None = None
     seconds: float = 0.0

@@ -5,59 +5,52 @@ import os
 import secrets
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
-from bireme_bisect.bisection import journal
+from bireme_bisect.bisection.checks import check, check_numbers, with_defaults
 from bireme_bisect.bisection.command_line import command_line
-from bireme_bisect.bisection.journal import Commits, Request, Session
-from bireme_bisect.bisection.options import (
-    DEFAULT_CONFIDENCE,
-    DEFAULT_MAX_RUNS,
-    Options,
-    check,
-    check_numbers,
-    with_defaults,
-)
+from bireme_bisect.bisection.journal import BisectJournal, Request, Session
+from bireme_bisect.bisection.options import DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS, Options
 from bireme_bisect.bisection.summary import first_result
 from bireme_bisect.git.command import without_credentials
-from bireme_bisect.git.history import find_ends, skipped_commits
+from bireme_bisect.git.history import Commits, find_ends, skipped_commits
 from bireme_bisect.git.overlay import take_overlay
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.repository import open_repository
 from bireme_bisect.isolation.environment import differences, fingerprint
 from bireme_bisect.isolation.redirect import Redirect
-from bireme_bisect.spaces.scope import Scope, open_scope
-from bireme_jobs.errors import BiremeError, InputError
+from bireme_bisect.spaces.commits import CommitSpace
+from bireme_bisect.spaces.space import SearchSpace
+from bireme_bisect.spaces.values import ValueSpace
+from bireme_jobs.errors import InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
 from bireme_launcher.store.entry import Entry, home
 
 
 def create(
     job: JobSpec, options: Options, *, plain: bool, job_words: Sequence[str], address: str | None
-) -> tuple[Entry, Scope]:
+) -> tuple[BisectJournal, SearchSpace]:
     """The entry is locked for the caller. `job_words` name the job on a command line."""
     options = with_defaults(options, job.bisect)
     check(options)
     cwd = os.getcwd()
     commits = None if options.over else _commits(job, options, cwd)
-    request = Request(
-        _without_credentials(_with_metric(job, options)),
-        dataclasses.replace(options, repo=commits.repository.name if commits else None),
-        plain,
-        command_line(options, commits, job_words),
-        cwd,
-        commits,
-        tuple(map(without_credentials, job_words)),
-    )
-    scope = open_scope(request)
-    entry = Entry.create("bisect", job.name, address)
-    try:
+    with BisectJournal.create(job.name, address) as journal:
+        entry = journal.entry
         if commits:
-            repository = commits.repository
-            overlay = take_overlay(repository, options.pin, cwd, entry.path / "overlay", home())
-            Redirect(job, repository, overlay, os.environ, home(), plain=plain, local=not address)
+            folder = entry.path / "overlay"
+            overlay = take_overlay(commits.repository, options.pin, cwd, folder, home())
             commits = dataclasses.replace(commits, overlay=overlay)
-        journal.write_request(entry, dataclasses.replace(request, commits=commits))
+        request = Request(
+            _without_credentials(_with_metric(job, options)),
+            dataclasses.replace(options, repo=commits.repository.name if commits else None),
+            plain,
+            command_line(options, commits.ends if commits else None, job_words),
+            cwd,
+            commits,
+            tuple(map(without_credentials, job_words)),
+        )
+        space = _open_space(entry, request)
+        journal.write_request(request)
         salt = secrets.token_hex(16)
         session = Session(
             time.time(),
@@ -68,13 +61,20 @@ def create(
             salt,
             _inherited(entry, job, salt),
         )
-        journal.append(entry, session)
-        journal.write_result(entry, first_result(entry, request, scope))
-    except BaseException:
-        with suppress(OSError, BiremeError):
-            entry.delete()
-        raise
-    return entry, scope
+        journal.append(session)
+        journal.write_result(first_result(entry, request, space))
+    return journal, space
+
+
+def _open_space(entry: Entry, request: Request) -> SearchSpace:
+    job, commits = request.job, request.commits
+    if commits is None:
+        return ValueSpace(job, request.options.over or "")
+    repository, overlay, local = commits.repository, commits.overlay, not entry.address
+    redirect = Redirect(
+        job, repository, overlay, os.environ, home(), plain=request.plain, local=local
+    )
+    return CommitSpace(job, request.options, commits, redirect)
 
 
 def _commits(job: JobSpec, options: Options, cwd: str) -> Commits:
@@ -124,30 +124,32 @@ def _check_repository(entry: Entry, commits: Commits) -> None:
             )
 
 
-def renew(entry: Entry, limits: Options, *, accept_environment: bool = False) -> Scope | None:
+def renew(
+    journal: BisectJournal, limits: Options, *, accept_environment: bool = False
+) -> SearchSpace | None:
     """Open a new session; None if there is nothing left to do.
 
     A budget that is spent, and not named in `limits`, is granted once more.
     """
     check_numbers(limits)
-    result, past = journal.read_result(entry), journal.read_past(entry)
-    if not past.sessions:
-        raise InputError(f"Bisect {entry.id} was stopped before it began.", "Start it again.")
-    first, last = past.sessions[0], past.sessions[-1]
+    entry, result, sessions = journal.entry, journal.result(), journal.sessions()
+    if not sessions:
+        raise journal.never_began()
+    first, last, seconds = sessions[0], sessions[-1], journal.seconds()
     if not result.resumable and (limits.confidence or 0) <= last.confidence:
         return None
-    runs = sum(trial.counts for trial in past.trials)
+    runs = sum(trial.counts for trial in journal.trials())
     if limits.max_runs is not None and limits.max_runs <= runs:
         raise InputError(
             f"--max-runs counts all of a bisect's runs, and {entry.id} has made {runs}.",
             "Give a higher number.",
         )
-    if limits.max_time is not None and limits.max_time <= past.seconds:
+    if limits.max_time is not None and limits.max_time <= seconds:
         raise InputError(
-            f"--max-time counts all of a bisect's time; {entry.id} has had {past.seconds:.0f}s.",
+            f"--max-time counts all of a bisect's time; {entry.id} has had {seconds:.0f}s.",
             "Give a longer time.",
         )
-    request = journal.read_request(entry)
+    request = journal.request()
     if request.commits:
         _check_repository(entry, request.commits)
     salt = last.salt or secrets.token_hex(16)
@@ -159,10 +161,10 @@ def renew(entry: Entry, limits: Options, *, accept_environment: bool = False) ->
             "New runs could not be compared with the old.",
             "Restore it, or add --accept-environment if the difference cannot change a result.",
         )
-    scope = open_scope(request)
+    space = _open_space(entry, request)
     max_time = last.max_time
-    if max_time and (result.reason == "max_time" or past.seconds >= max_time):
-        max_time = past.seconds + (first.max_time or max_time)
+    if max_time and (result.reason == "max_time" or seconds >= max_time):
+        max_time = seconds + (first.max_time or max_time)
     session = Session(
         time.time(),
         limits.max_runs or (runs + first.max_runs if runs >= last.max_runs else last.max_runs),
@@ -172,9 +174,9 @@ def renew(entry: Entry, limits: Options, *, accept_environment: bool = False) ->
         salt,
         inherited,
     )
-    journal.append(entry, session)
+    journal.append(session)
     waiting = dataclasses.replace(
         result, state="pending", outcome="inconclusive", reason=None, message=None, hint=None
     )
-    journal.write_result(entry, waiting)
-    return scope
+    journal.write_result(waiting)
+    return space

@@ -4,8 +4,9 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from bireme_bisect.git.overlay import Overlay
 from bireme_bisect.git.repository import UNSHALLOW, Repository
 from bireme_jobs.errors import InputError
 
@@ -22,6 +23,18 @@ class Ends:
     bases: tuple[str, ...] = ()
     # No old end shares any history with the new one.
     unrelated: bool = False
+
+
+@dataclass(frozen=True)
+class Commits:
+    """A range as a bisect's request stores it."""
+
+    repository: Repository
+    ends: Ends
+    skipped: tuple[str, ...] = ()
+    # The caller's folder within the repository, to which `--path` is relative.
+    prefix: str = ""
+    overlay: Overlay = field(default_factory=Overlay)
 
 
 def find_ends(repository: Repository, old: Sequence[str], new: str, flags: tuple[str, str]) -> Ends:

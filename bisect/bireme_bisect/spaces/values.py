@@ -1,43 +1,53 @@
-"""The text of `--over`: a key, and its values."""
+"""The values of one key of the job, each run in the user's own folder."""
 
-import re
+from collections.abc import Collection
 
+from bireme_bisect.search import Line
+from bireme_bisect.spaces.over import parse_over, with_values
+from bireme_bisect.spaces.space import Description, SearchSpace, Untestable
+from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.errors import InputError
-
-_INTEGERS = re.compile(r"\s*([-+]?[0-9]{1,100})\s*\.\.\s*([-+]?[0-9]{1,100})\s*")
-
-
-def parse_over(over: str) -> tuple[str, range | list[str]]:
-    """`KEY=LOW..HIGH`, which takes in both ends and may fall, or `KEY=V1,V2,...`."""
-    key, _, text = over.partition("=")
-    if not key or not text:
-        raise InputError(
-            f'--over: "{over}" lacks a key or its values.',
-            "Write it like env.SIZE=760..7600 or setup.env.VERSION=2.6.2,3.0.0,3.1.0.",
-        )
-    if integers := _INTEGERS.fullmatch(text):
-        first, last = int(integers[1]), int(integers[2])
-        step = 1 if last >= first else -1
-        return key, range(first, last + step, step)
-    values = _split(text)
-    if len(values) == 1 and re.search(r"[\w\s]\.\.(?!/)", text):
-        raise InputError(
-            f"--over: {text} is not a range of integers.",
-            "List other values in their order, with commas between.",
-        )
-    if "" in values:
-        raise InputError(f"--over: {text} has an empty value.", "Remove the spare comma.")
-    if repeated := next((value for i, value in enumerate(values) if value in values[:i]), None):
-        raise InputError(f"--over: {repeated} is listed twice.", "Give each value once, in order.")
-    return key, values
+from bireme_jobs.spec import JobSpec
 
 
-def _split(text: str) -> list[str]:
-    """At the commas that are not within a list or a mapping."""
-    values, depth, start = [], 0, 0
-    for position, character in enumerate(text):
-        depth = max(depth + (character in "[{") - (character in "]}"), 0)
-        if character == "," and not depth:
-            values.append(text[start:position].strip())
-            start = position + 1
-    return [*values, text[start:].strip()]
+class ValueSpace(SearchSpace):
+    """`KEY=LOW..HIGH` or `KEY=V1,V2,...`. A range is never listed, however wide."""
+
+    order: Line
+
+    def __init__(self, job: JobSpec, over: str) -> None:
+        self._job = job
+        self._key, self._values = self.key, values = parse_over(over)
+        # `len` overflows on a wide range.
+        count = abs(values.stop - values.start) if isinstance(values, range) else len(values)
+        if count < 2:
+            raise InputError(
+                f"--over: {over} has only one value.", "Give a good one first and a bad one last."
+            )
+        self.order = Line(count)
+        self.old_ends, self.new_end = (self.name(-1),), self.name(self.order.new_end)
+        checked = (*self.old_ends, self.new_end) if isinstance(values, range) else values
+        jobs = [self._job_at(value) for value in checked]
+        self._one_build = all(job.setup == jobs[0].setup for job in jobs)
+
+    def name(self, point: int) -> str:
+        return str(self._values[point + 1])
+
+    def point(self, name: str) -> int:
+        values = self._values
+        return (values.index(int(name)) if isinstance(values, range) else values.index(name)) - 1
+
+    def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
+        try:
+            return TrialSpec(self._job_at(name))
+        except InputError as error:
+            raise Untestable(error.message) from None
+
+    def describe(self, name: str) -> Description:
+        return Description(value=name, previous=self.name(self.point(name) - 1))
+
+    def _job_at(self, value: str) -> JobSpec:
+        return with_values(self._job, {self._key: value})
+
+    def ready(self, built: Collection[int]) -> set[int] | None:
+        return None if self._one_build else set(built)

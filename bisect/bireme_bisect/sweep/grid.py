@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from bireme_bisect.spaces.over import with_values
 from bireme_jobs.errors import InputError
-from bireme_jobs.jobfile.loader import with_overrides
 from bireme_jobs.limits import MAX_SWEEP_CELLS
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import quote, shorten
@@ -25,14 +25,13 @@ class Grid:
         return [dict(zip(self.over, row, strict=True)) for row in rows]
 
     def job(self, cell: Mapping[str, str]) -> JobSpec:
-        """All keys are set at once, since some are right only together."""
         try:
-            return with_overrides(self.base, [f"{key}={value}" for key, value in cell.items()])
+            return with_values(self.base, cell)
         except InputError as error:
-            message = error.message.replace("--set ", "--over ", 1)
-            if len(cell) > 1:
-                message += f" That is in the cell {shorten(cell_name(cell), 300)}."
-            raise InputError(message, error.hint) from None
+            where = (
+                f" That is in the cell {shorten(cell_name(cell), 300)}." if len(cell) > 1 else ""
+            )
+            raise InputError(error.message + where, error.hint) from None
 
 
 def cell_name(cell: Mapping[str, str]) -> str:

@@ -1,21 +1,18 @@
-"""A sweep's folder. Its result is derived from these whenever it is read.
+"""A sweep's folder. Its result is derived from the files whenever it is read.
 
-request.json   the job, the grid and the repeats
-journal.jsonl  one record for each run that has ended
-standing.json  whether it goes on, and what the cluster could not run
-runs/N/        each run, as `bireme run` would store it
+Beside what every journal has, standing.json says whether it goes on and what could not be run.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from bireme_bisect.sweep.result import SweepResult, SweepRun, SweepState
 from bireme_bisect.sweep.summary import summarise
-from bireme_bisect.trials.records import parsed, stamped
-from bireme_jobs.errors import InputError
+from bireme_bisect.trials.journal import KILLED, Journal
+from bireme_jobs.errors import BiremeError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.store.entry import Entry, Journal
-from bireme_launcher.store.files import read_json, write_json
+from bireme_launcher.store.entry import Entry
 
 
 @dataclass(frozen=True)
@@ -42,72 +39,54 @@ class SweepStatus:
     waiting_for: str | None = None
 
 
-def write_request(entry: Entry, request: Request) -> None:
-    write_json(entry.path / "request.json", stamped(request))
+class SweepJournal(Journal[Request, SweepRun, SweepResult]):
+    kind = "sweep"
+    tags: ClassVar = {None: SweepRun}
+    request_type, record_type = Request, SweepRun
 
+    def write_status(self, status: SweepStatus, headline: str = "") -> None:
+        self._write("standing.json", status)
+        self.entry.write_summary(status.state, headline)
 
-def read_request(entry: Entry) -> Request:
-    path = entry.path / "request.json"
-    record = read_json(path)
-    if record is None:
-        raise InputError(f"Sweep {entry.id} was stopped before it began.", "Start it again.")
-    return parsed(Request, record, path)
+    def _status(self) -> SweepStatus:
+        return self._read("standing.json", SweepStatus) or SweepStatus()
 
+    def seconds(self) -> float:
+        return self._status().seconds
 
-def append(entry: Entry, run: SweepRun) -> None:
-    # A long run is worth a wait for the disk.
-    _journal(entry).append(stamped(run), durable=run.ended - run.started > 5)
+    def fail(self, error: BiremeError) -> None:
+        status = replace(self._status(), state="failed", waiting_for=None)
+        self.write_status(replace(status, message=error.message, hint=error.hint), error.message)
 
+    def _stored_result(self) -> SweepResult:
+        entry, status, request = self.entry, self._status(), self.request()
+        question = SweepResult(
+            entry.id,
+            entry.name,
+            status.state,
+            str(entry.path),
+            request.over,
+            request.repeat,
+            seconds=status.seconds,
+            message=status.message,
+            hint=status.hint or (self._onwards if status.state in ("stopped", "failed") else None),
+            warnings=status.warnings,
+            waiting_for=status.waiting_for,
+            command=request.command,
+            cwd=request.cwd,
+        )
+        not_run = {int(cell): reason for cell, reason in status.not_run.items()}
+        return summarise(question, sorted(self.trials(), key=lambda run: run.number), not_run)
 
-def read_runs(entry: Entry) -> list[SweepRun]:
-    journal = _journal(entry)
-    return [parsed(SweepRun, record, journal.path) for record in journal.read()]
+    def _killed(self, result: SweepResult) -> SweepResult:
+        return replace(
+            result, state="stopped", message=KILLED, hint=self._onwards, waiting_for=None
+        )
 
-
-def write_standing(entry: Entry, standing: SweepStatus, headline: str = "") -> None:
-    write_json(entry.path / "standing.json", stamped(standing))
-    entry.write_summary(standing.state, headline)
-
-
-def read_standing(entry: Entry) -> SweepStatus:
-    path = entry.path / "standing.json"
-    return parsed(SweepStatus, read_json(path) or {}, path)
+    @property
+    def _onwards(self) -> str:
+        return f"`bireme resume {self.entry.id}` makes the runs that are missing."
 
 
 def read_result(entry: Entry) -> SweepResult:
-    """As it stands now. A sweep whose process has died is "stopped"."""
-    # Asked first, or a sweep that finishes between the two steps would look killed.
-    alive = entry.alive
-    standing = read_standing(entry)
-    if not alive and standing.state in ("pending", "running"):
-        standing = replace(
-            standing, state="stopped", message="Its process was killed.", waiting_for=None
-        )
-    return result_of(entry, standing)
-
-
-def result_of(entry: Entry, standing: SweepStatus) -> SweepResult:
-    request = read_request(entry)
-    cut_short = standing.state in ("stopped", "failed")
-    onwards = f"`bireme resume {entry.id}` makes the runs that are missing." if cut_short else None
-    question = SweepResult(
-        entry.id,
-        entry.name,
-        standing.state,
-        str(entry.path),
-        request.over,
-        request.repeat,
-        seconds=standing.seconds,
-        message=standing.message,
-        hint=standing.hint or onwards,
-        warnings=standing.warnings,
-        waiting_for=standing.waiting_for,
-        command=request.command,
-        cwd=request.cwd,
-    )
-    not_run = {int(cell): reason for cell, reason in standing.not_run.items()}
-    return summarise(question, sorted(read_runs(entry), key=lambda run: run.number), not_run)
-
-
-def _journal(entry: Entry) -> Journal:
-    return Journal(entry.path / "journal.jsonl")
+    return SweepJournal(entry).result()

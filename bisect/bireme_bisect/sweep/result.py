@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bireme_bisect.trials.record import RunState
 from bireme_jobs.failures.model import Failure
 
-# "stopped" is by a signal or `bireme stop`; "failed" is by an error of the cluster or the disk.
+# "stopped" is by a signal or `bireme stop`; "failed" is by an error of the cluster or the disk,
+# by bad input or by a bug of ours.
 SweepState = Literal["pending", "running", "finished", "stopped", "failed"]
-RunState = Literal["succeeded", "failed", "cancelled", "cluster_fault"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,23 @@ class SweepRun:
     def counts(self) -> bool:
         """Whether it ran to its own end."""
         return self.state in ("succeeded", "failed")
+
+    @property
+    def description(self) -> str:
+        return self.failure.message if self.failure else self.state
+
+
+@dataclass(frozen=True)
+class SweepProgress:
+    """Given at the start, after each run, and when the sweep begins to wait for room."""
+
+    id: str
+    runs: int
+    planned: int
+    # The run that has just ended, and its cell's keys.
+    run: SweepRun | None = None
+    set: Mapping[str, str] = field(default_factory=dict)
+    waiting_for: str | None = None
 
 
 @dataclass(frozen=True)

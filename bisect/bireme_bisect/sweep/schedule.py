@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from bireme_bisect.sweep.result import SweepRun
-from bireme_bisect.trials.room import Share
+from bireme_bisect.sweep.room import Share
 
 # A cell may itself be what kills its node, and must not sink the others.
 MOST_FAULTS_OF_A_CELL = 3

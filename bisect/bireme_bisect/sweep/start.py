@@ -1,25 +1,23 @@
-"""Making a new sweep. Bad input is caught here, for every cell, before anything runs."""
+"""Making a new sweep, or readying a stored one to go on. Every cell is checked before any runs."""
 
 import dataclasses
 import os
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 
 from bireme_bisect.git.command import without_credentials
-from bireme_bisect.sweep import journal
 from bireme_bisect.sweep.grid import Axis, make_grid
-from bireme_jobs.errors import BiremeError, InputError
+from bireme_bisect.sweep.journal import Request, SweepJournal, SweepStatus
+from bireme_jobs.errors import InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
 from bireme_launcher.client.gather import read_secrets
-from bireme_launcher.store.entry import Entry
 
 MAX_RUNS = 1_000_000
 
 
 def create(
     job: JobSpec, axes: Sequence[Axis], repeat: int, jobs: int | None, address: str | None
-) -> Entry:
+) -> SweepJournal:
     """The entry is locked for the caller."""
     check_count("--repeat", repeat)
     check_count("-j", jobs)
@@ -44,15 +42,20 @@ def create(
     # The defaults of `bisect` are of no use here, and their repository's URL may hold a token.
     stored = dataclasses.replace(job, bisect=BisectDefaults())
     command = without_credentials(shlex.join(words))
-    entry = Entry.create("sweep", job.name, address)
-    try:
-        request = journal.Request(stored, grid.over, repeat, jobs, command, os.getcwd())
-        journal.write_request(entry, request)
-    except BaseException:
-        with suppress(OSError, BiremeError):
-            entry.delete()
-        raise
-    return entry
+    with SweepJournal.create(job.name, address) as journal:
+        journal.write_request(Request(stored, grid.over, repeat, jobs, command, os.getcwd()))
+    return journal
+
+
+def renew(journal: SweepJournal, jobs: int | None) -> bool:
+    """False if there is nothing left to do."""
+    result = journal.result()
+    if result.state == "finished" and result.runs >= len(result.cells) * result.repeat:
+        return False
+    journal.write_status(SweepStatus(seconds=result.seconds))
+    if jobs:
+        journal.write_request(dataclasses.replace(journal.request(), jobs=jobs))
+    return True
 
 
 def check_count(flag: str, value: int | None) -> None:

@@ -5,8 +5,14 @@ import sys
 from typing import Annotated
 
 import typer
+from typer.core import TyperArgument, TyperOption
 
 from bireme_jobs.plain import to_plain
+
+# Typer shows a Python type, such as <bool> or <list[str]>, beside every switch and argument, its
+# own --help too, and has no setting for that. Each value of ours is named by its `metavar`.
+for _parameter in (TyperArgument, TyperOption):
+    _parameter.display_type = lambda self, ctx: ""  # type: ignore[method-assign]
 
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")

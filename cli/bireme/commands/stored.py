@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 def list_(
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="Show this many.")] = 20,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", metavar="N", min=1, help="Show this many.")
+    ] = 20,
     everything: Annotated[bool, typer.Option("--all", "-a", help="Show all.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -83,7 +85,7 @@ def stop(identity: IdArgument, as_json: JsonOption = False) -> None:
 
 
 def rm(
-    identities: Annotated[list[str], typer.Argument(metavar="ID...")],
+    identities: Annotated[list[str], typer.Argument(metavar="ID...", help="Unique prefixes.")],
     force: Annotated[bool, typer.Option("--force", "-f", help="Stop it first.")] = False,
     as_json: JsonOption = False,
 ) -> None:

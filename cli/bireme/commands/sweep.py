@@ -1,6 +1,5 @@
 """`bireme sweep`."""
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,7 +12,6 @@ from bireme.commands.common import (
     SetOption,
     print_json,
 )
-from bireme_jobs.errors import InputError
 
 if TYPE_CHECKING:
     from bireme_bisect.sweep.result import SweepResult
@@ -59,16 +57,11 @@ def sweep(
     _end(result, as_json)
 
 
-def resume_sweep(
-    identity: str, jobs: int | None, detach: bool, as_json: bool, *, refused: Mapping[str, object]
-) -> None:
-    """`bireme resume`, given a sweep. `refused` has the flags that only a bisect takes."""
+def resume_sweep(identity: str, jobs: int | None, detach: bool, as_json: bool) -> None:
+    """`bireme resume`, given a sweep."""
     from bireme import sweeping
     from bireme.views.terminal.sweep import show_progress
 
-    for flag, value in refused.items():
-        if value is not None:
-            raise InputError(f"{flag} is for a bisect, and {identity} is a sweep.", "Leave it out.")
     _end(sweeping.resume_sweep(identity, jobs=jobs, detach=detach, progress=show_progress), as_json)
 
 

@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from bireme_jobs.spec import SERVICE_NAMES, Expectation, JobSpec, Role
+from bireme_jobs.options import options_of
+from bireme_jobs.spec import SERVICE_NAMES, BisectDefaults, Expectation, JobSpec, Role
 from bireme_jobs.units import format_duration, format_size
 
-_DURATIONS = ("timeout", "stall_timeout", "stop_grace", "ready_timeout", "max_time")
+_DURATIONS: tuple[str, ...] = ("timeout", "stall_timeout", "stop_grace", "ready_timeout")
+_DURATIONS += tuple(o.name for o in options_of(BisectDefaults).values() if o.kind == "duration")
 
 
 def to_document(job: JobSpec) -> dict[str, Any]:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from bireme_jobs.jobfile import scalars as s
-from bireme_jobs.jobfile.kinds import CommandLine, Json, Key, Record, Several, Table
+from bireme_jobs.jobfile.kinds import CommandLine, Json, Key, Record, Scalar, Several, Table
 from bireme_jobs.jobfile.tree import KeyPath, Value
 from bireme_jobs.limits import MAX_REPLICAS
+from bireme_jobs.options import Kind, Option, options_of
+from bireme_jobs.spec import BisectDefaults
 
 _COMMAND = Key(
     CommandLine(s.TEXT), "A string goes to the shell; a list is run as it is.", required=True
@@ -90,31 +92,26 @@ _SETUP = Record(
     shorthand="command",
 )
 
-_BISECT = Record(
-    {
-        "repo": Key(replace(s.REVISION, name="a path or URL"), "The repository's path or URL."),
-        "good": Key(Several(s.REVISION), "Revisions that work."),
-        "bad": Key(s.REVISION, "A revision that fails."),
-        "broken": Key(s.REVISION, "A revision that fails, when looking for the fix."),
-        "fixed": Key(s.REVISION, "A revision that works, when looking for the fix."),
-        "over": Key(s.LINE, "KEY=LOW..HIGH or KEY=V1,V2: search a key's values."),
-        "deterministic": Key(s.BOOLEAN, "Trust every result."),
-        "trust_failures": Key(s.BOOLEAN, "The failure never happens on a good commit."),
-        "match": Key(s.REGEX, "What counts as the failure."),
-        "any_failure": Key(s.BOOLEAN, "Every failure counts."),
-        "metric": Key(s.LINE, "NAME or NAME=REGEX: look for a shift in this number."),
-        "confidence": Key(s.CONFIDENCE, "Stop when this sure."),
-        "max_runs": Key(s.whole(1), "Stop after this many runs."),
-        "max_time": Key(s.TIME_LIMIT, "Stop after this long."),
-        "jobs": Key(s.whole(1), "Runs at a time."),
-        "first_parent": Key(s.BOOLEAN, "Follow only first parents."),
-        "path": Key(Several(s.LINE), "Only commits that touch these pathspecs."),
-        "skip": Key(Several(s.REVISION), "Revisions or ranges that cannot be tested."),
-        "pin": Key(Several(s.LINE), "Files or folders that every checkout gets as they are now."),
-        "all": Key(s.BOOLEAN, "Find every change along the range."),
-        "verify_revert": Key(s.BOOLEAN, "Check that reverting the culprit cures it."),
-    }
-)
+_OPTION_KINDS: dict[Kind, Scalar] = {
+    "switch": s.BOOLEAN,
+    "text": s.LINE,
+    "regex": s.REGEX,
+    "revision": s.REVISION,
+    "repository": replace(s.REVISION, name="a path or URL"),
+    "path": s.LINE,
+    "count": s.whole(1),
+    "number": Scalar("a number", s.number, {"type": "number"}),
+    "confidence": s.CONFIDENCE,
+    "duration": s.TIME_LIMIT,
+}
+
+
+def _option_key(option: Option) -> Key:
+    scalar = _OPTION_KINDS[option.kind]
+    return Key(Several(scalar) if option.several else scalar, option.help)
+
+
+_BISECT = Record({name: _option_key(option) for name, option in options_of(BisectDefaults).items()})
 
 JOB = Record(
     {

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from bireme_bisect.sweep.result import SweepRun
+from bireme_bisect.sweep.room import Share, share_of
 from bireme_bisect.sweep.schedule import Need, Schedule
-from bireme_bisect.trials.room import Share, share_of
 from bireme_jobs.jobfile.loader import from_document
 from bireme_jobs.plan import Amounts, Node
 

@@ -82,9 +82,9 @@ def _asked(entry: Entry) -> tuple[JobSpec | None, str | None]:
     """The job as the user gave it, and its repository. A bisect aims its runs at its checkouts."""
     parent = Entry.open(entry.path.parent.parent) if "." in entry.id else None
     if parent and parent.kind == "bisect":
-        from bireme_bisect.bisection import journal
+        from bireme_bisect.bisection.journal import BisectJournal
 
-        request = journal.read_request(parent)
+        request = BisectJournal(parent).request()
         if request.commits:
             return request.job, request.commits.repository.name
     return runs.read_job(entry), None

@@ -9,7 +9,7 @@ from bireme.views.reports.evidence import clip, tally
 from bireme.views.reports.secrets import Masker
 from bireme.views.terminal import sweep as text
 from bireme.views.terminal.text import duration
-from bireme_bisect.sweep import journal
+from bireme_bisect.sweep.journal import SweepJournal
 from bireme_bisect.sweep.result import Cell, Finding, SweepResult
 from bireme_jobs.wording import counted
 from bireme_launcher.store.entry import Entry
@@ -23,7 +23,7 @@ _NARROW = 7
 
 
 def of_sweep(entry: Entry, stored: SweepResult) -> d.Document:
-    job = journal.read_request(entry).job
+    job = SweepJournal(entry).request().job
     masker = Masker(job, stored.over)
     result, job = masker.within(stored), masker.within(job)
     cells = text.chosen_cells(result, _ROWS)

@@ -7,14 +7,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bireme.views.terminal.text import duration, printable, size, table
-from bireme_bisect.sweep.result import Cell, SweepResult
+from bireme_bisect.sweep.result import Cell, SweepProgress, SweepResult
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.wording import counted, shorten
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-    from bireme_bisect.sweep.engine import SweepProgress
 
 _ROWS = 200
 _METRICS = 6
@@ -22,7 +20,7 @@ _FINDINGS = 26
 _BUILT_IN = ("duration", "peak_memory")
 
 
-def show_progress(progress: "SweepProgress") -> None:
+def show_progress(progress: SweepProgress) -> None:
     if run := progress.run:
         state = {"succeeded": "pass", "failed": "fail"}.get(run.state, run.state.replace("_", " "))
         cell = " ".join(f"{key}={shorten(value)}" for key, value in progress.set.items())

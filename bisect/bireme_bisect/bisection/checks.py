@@ -1,0 +1,94 @@
+"""A bisect's options: joined with the job file's defaults, and checked."""
+
+import dataclasses
+import math
+import re
+
+from bireme_bisect.bisection.options import Options, flag
+from bireme_jobs.bisect_defaults import BisectDefaults
+from bireme_jobs.errors import InputError
+
+_OF_COMMITS = ("repo", "first_parent", "path", "skip", "pin", "verify_revert")
+# A flag of one group replaces the job file's defaults from the other groups on its row.
+_RIVALS = (
+    (("good", "bad"), ("broken", "fixed"), ("over",)),
+    (_OF_COMMITS, ("over",)),
+    (("deterministic",), ("trust_failures",)),
+    (("match",), ("any_failure",), ("metric",)),
+    (("trust_failures",), ("metric",)),
+    (("all",), ("verify_revert",)),
+)
+
+
+def _given(options: BisectDefaults, name: str) -> bool:
+    value = getattr(options, name)
+    return value is not None and value is not False and value != ()
+
+
+def with_defaults(options: Options, defaults: BisectDefaults) -> Options:
+    replaced = {
+        name
+        for groups in _RIVALS
+        for group in groups
+        if any(_given(options, name) for name in group)
+        for other in groups
+        if other is not group
+        for name in other
+    }
+    taken = {
+        field.name: getattr(defaults, field.name)
+        for field in dataclasses.fields(defaults)
+        if field.name not in replaced and not _given(options, field.name)
+    }
+    return dataclasses.replace(options, **taken)
+
+
+def check(options: Options) -> None:
+    for groups in _RIVALS:
+        named = [next((n for n in group if _given(options, n)), None) for group in groups]
+        if len(clash := [flag(name) for name in named if name]) > 1:
+            raise InputError(f"{clash[0]} and {clash[1]} do not go together.", "Leave one out.")
+    for one, other in (("good", "bad"), ("bad", "good"), ("broken", "fixed"), ("fixed", "broken")):
+        if _given(options, one) and not _given(options, other):
+            raise InputError(f"{flag(one)} needs {flag(other)}.", f"Add {flag(other)} REV.")
+    if not any(_given(options, name) for name in ("bad", "fixed", "over")):
+        raise InputError(
+            "There is no range to search.",
+            "Give --good REV --bad REV, --broken REV --fixed REV, or --over KEY=LOW..HIGH.",
+        )
+    check_numbers(options)
+    if options.match is not None:
+        _check_pattern("--match", options.match)
+    if options.metric is not None:
+        name, has_pattern, pattern = options.metric.partition("=")
+        if not name:
+            raise InputError("--metric has no name.", "Write it as NAME or NAME=REGEX.")
+        if has_pattern and not _check_pattern("--metric", pattern).groups:
+            raise InputError(
+                f"--metric: {pattern} has no group for the number.",
+                f"Put the number in parentheses, as in '{name}=loss: (\\S+)'.",
+            )
+
+
+def check_numbers(options: Options) -> None:
+    if options.confidence is not None and not 0.5 <= options.confidence < 1:
+        raise InputError(
+            f"--confidence is {options.confidence:g}, but must be at least 0.5 and below 1.",
+            "The default is 0.95.",
+        )
+    for name in ("max_runs", "max_time", "jobs"):
+        value = getattr(options, name)
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{flag(name)} is {value:g}, but must be above 0.")
+
+
+def _check_pattern(name: str, pattern: str) -> re.Pattern[str]:
+    if not pattern:
+        raise InputError(f"{name} has an empty regular expression.")
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise InputError(
+            f"{name}: {pattern} is not a regular expression: {error}.",
+            "Put a backslash before ( [ * + ? where they stand for themselves.",
+        ) from None

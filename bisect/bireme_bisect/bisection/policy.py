@@ -1,0 +1,220 @@
+"""A bisect's part in the trial loop: which point to run next, and when there is an answer."""
+
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from bireme_bisect.bisection.hypotheses import HypothesisSet
+from bireme_bisect.bisection.journal import BisectJournal, Request, failed
+from bireme_bisect.bisection.reading import read_run
+from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
+from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
+from bireme_bisect.bisection.summary import Summariser
+from bireme_bisect.bisection.trial import Trial
+from bireme_bisect.bisection.verdicts import Rules
+from bireme_bisect.git.worktree import RevertConflict
+from bireme_bisect.isolation.environment import as_text
+from bireme_bisect.search import Costs, Mode, Outcome, Settings
+from bireme_bisect.spaces.space import SearchSpace, Untestable
+from bireme_bisect.trials.loop import Policy, Status, notify
+from bireme_bisect.trials.pool import PoolSpec, RunningTrial
+from bireme_jobs.scheduling.packing import copies
+from bireme_launcher.client.launcher import Launcher
+
+Progress = Callable[[BisectResult], None]
+
+
+@dataclass(frozen=True)
+class Choice:
+    at: str
+    # The commit to undo on top of `at`.
+    reverting: str | None = None
+
+
+def _rules(request: Request, space: SearchSpace) -> Rules:
+    options, roles = request.options, request.job.roles.values()
+    old, new = frozenset(space.old_ends), frozenset((space.new_end,))
+    return Rules(
+        failing=old if options.fix else new,
+        passing=new if options.fix else old,
+        deterministic=options.deterministic,
+        match=options.match is not None,
+        any_failure=options.any_failure,
+        metric=options.metric is not None,
+        every_change=options.all,
+        fix=options.fix,
+        pytest=any(re.search(r"\bpytest\b", as_text(role.command)) for role in roles),
+    )
+
+
+class BisectPolicy(Policy[Choice, Trial, BisectResult]):
+    """Goes on with a stored bisect, under the limits of its latest session."""
+
+    most_faults = 6
+
+    def __init__(
+        self, journal: BisectJournal, space: SearchSpace, progress: Progress | None
+    ) -> None:
+        self._journal, self._space, self._progress = journal, space, progress
+        self._request, self._session = journal.request(), journal.sessions()[-1]
+        self._options = self._request.options
+        self.max_runs, self.max_time = self._session.max_runs, self._session.max_time
+        self._slots = self._session.jobs
+        self._warnings: list[str] = []
+        self._trials = journal.trials()
+        space.include(trial.at for trial in self._trials)
+        self._hypotheses = self._new_hypotheses()
+        self._look_behind_culprits()
+        self._summariser = Summariser(journal.entry, self._request, space, self._session)
+
+    def _new_hypotheses(self) -> HypothesisSet:
+        options, space = self._options, self._space
+        fix = options.fix and not options.metric
+        settings = Settings(Mode(options.mode), self._session.confidence, fix, options.all)
+        rules = _rules(self._request, space)
+        hypotheses = HypothesisSet(space.order, space.point, settings, rules, space.skipped)
+        hypotheses.update(self._trials)
+        return hypotheses
+
+    def _look_behind_culprits(self) -> None:
+        """Under `--path`, the change may lie in the commits left out just before a culprit."""
+        space = self._space
+        while self._hypotheses.state.outcome is Outcome.FOUND:
+            culprits = [space.name(change.point) for change in self._hypotheses.state.changes]
+            if not space.include([parent for c in culprits for parent in space.just_before(c)]):
+                return
+            self._hypotheses = self._new_hypotheses()
+
+    def begin(self, launcher: Launcher) -> PoolSpec:
+        # Asked in any case, so that starting the cluster is not timed as part of the first run.
+        nodes = launcher.nodes()
+        room = copies(self._request.job, nodes) or self._slots
+        why = f"the cluster holds {room} of this job at a time."
+        if self._options.exclusive and len(nodes) < min(room, self._slots):
+            room = max(len(nodes), 1)
+            why = "a run that may be timed has its nodes to itself; --share-nodes lifts that."
+        if room < self._slots:
+            self._warnings.append(f"-j {self._slots} is cut to {room}: {why}")
+            self._slots = room
+        return PoolSpec(self._slots, self._options.exclusive, idle=1.0, affinity=True)
+
+    @property
+    def done(self) -> bool:
+        return self._hypotheses.done and not (self._to_revert() and not self._revert_outcome())
+
+    def choose(self, count: int, running: Sequence[RunningTrial[Choice]]) -> list[Choice]:
+        space = self._space
+        if self._hypotheses.done:
+            # One at a time where one run is enough, or where the revert may not apply.
+            few = self._options.deterministic or not self._reverts()
+            return [Choice(space.new_end, self._to_revert())] * (int(not running) if few else count)
+        busy = [space.point(trial.point.at) for trial in running if not trial.stop.requested]
+        points = self._hypotheses.choose(count, busy, self._costs(busy))
+        return [Choice(space.name(point)) for point in points]
+
+    def matters(self, point: Choice) -> bool:
+        return point.reverting is not None or self._hypotheses.matters(self._space.point(point.at))
+
+    def _costs(self, running: Sequence[int] = ()) -> Costs:
+        ran = [t for t in self._trials if t.state in ("succeeded", "failed") and not t.reverting]
+        if not ran:
+            return Costs()
+        # Medians, since the first run fills a checkout and the first build is a full one.
+        run = max(statistics.median_low(t.ended - t.started - t.setup_seconds for t in ran), 1e-3)
+        builds = [t.setup_seconds for t in ran if t.builds]
+        ready = self._space.ready({*running, *(self._space.point(t.at) for t in ran)})
+        if not builds or ready is None:
+            return Costs(run)
+        return Costs(run, statistics.median_low(builds), ready)
+
+    def run(self, trial: RunningTrial[Choice]) -> Trial:
+        at, reverting, started = trial.point.at, trial.point.reverting, time.time()
+        record = Trial(trial.number, at, "untestable", reverting=reverting, started=started)
+        try:
+            spec = self._space.trial(at, trial.slot, reverting)
+        except RevertConflict as error:
+            record = replace(record, state="conflict", reason=error.message)
+        except Untestable as error:
+            record = replace(record, reason=str(error))
+        else:
+            record = read_run(
+                record, trial.run(spec), self._options.match, self._options.metric_name
+            )
+        return replace(record, ended=time.time(), slot=trial.slot.number)
+
+    def learn(self, ended: Sequence[Trial]) -> None:
+        self._trials += ended
+        self._hypotheses.update(self._trials)
+        self._look_behind_culprits()
+
+    def _to_revert(self) -> str | None:
+        """The culprit, if there is one and `--verify-revert` asks for it."""
+        state, blocked = self._hypotheses.state, self._hypotheses.leader.blocked
+        if not self._options.verify_revert or state.outcome is not Outcome.FOUND or blocked:
+            return None
+        culprit = self._space.name(state.changes[0].point)
+        return None if self._space.off_path(culprit) else culprit
+
+    def _reverts(self) -> list[Trial]:
+        culprit = self._to_revert()
+        return [t for t in self._trials if culprit and t.reverting == culprit]
+
+    def _revert_outcome(self) -> RevertOutcome | None:
+        reverts = self._reverts()
+        if any(trial.state == "conflict" for trial in reverts):
+            return "conflict"
+        return revert_outcome(
+            self._hypotheses.judge_reverts(reverts),
+            self._hypotheses.state,
+            self._session.confidence,
+            deterministic=self._options.deterministic,
+        )
+
+    def _revert(self) -> Revert | None:
+        if self._to_revert() is None:
+            return None
+        reverts, outcome = self._reverts(), self._revert_outcome() or "undecided"
+        why = [t.description for t in reverts if t.counts or t.state == "conflict"]
+        detail = why[-1] if outcome in ("conflict", "untestable") else None
+        return Revert(outcome, sum(trial.counts for trial in reverts), detail)
+
+    def publish(self, status: Status[Choice], *, changed: bool, save: bool) -> None:
+        if save or self._progress:
+            result = self._summarise("running", status)
+            if save:
+                self._journal.write_result(result)
+            if changed:
+                notify(self._progress, result)
+
+    def end(self, status: Status[Choice]) -> BisectResult:
+        if status.error:
+            # Some may have ended beside the one that raised.
+            self._trials = self._journal.trials()
+            self._hypotheses.update(self._trials)
+            result = failed(self._summarise("failed", status), status.error)
+        else:
+            result = self._summarise("stopped" if status.limit == "stopped" else "finished", status)
+        self._journal.write_result(result)
+        return result
+
+    def _summarise(self, state: BisectState, status: Status[Choice]) -> BisectResult:
+        result = self._summariser.summarise(self._hypotheses, self._trials, state, status.limit)
+        return replace(
+            result,
+            seconds=status.seconds,
+            running=tuple(choice.at for choice in status.running),
+            waiting_for=status.waiting_for,
+            seconds_to_go=self._to_go(result.runs) if state == "running" else None,
+            revert=self._revert() if state != "running" else None,
+            warnings=(*self._space.warnings(), *self._warnings, *result.warnings),
+        )
+
+    def _to_go(self, made: int) -> float | None:
+        state, costs = self._hypotheses.state, self._costs()
+        if state.runs_to_go is None or not made:
+            return None
+        runs = min(state.runs_to_go, max(self.max_runs - made, 0))
+        builds = min(runs, state.left.bit_length())
+        return (runs * costs.run + builds * costs.build) / self._slots

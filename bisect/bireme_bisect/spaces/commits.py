@@ -1,0 +1,151 @@
+"""A range of commits, each run in a checkout of ours."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from bireme_bisect.git import details, history
+from bireme_bisect.git.checkouts import CheckoutPool, Lease
+from bireme_bisect.git.command import GitError
+from bireme_bisect.git.history import Commits
+from bireme_bisect.git.worktree import RevertConflict
+from bireme_bisect.isolation.redirect import Redirect
+from bireme_bisect.search import Graph
+from bireme_bisect.spaces.space import Description, SearchSpace, Untestable
+from bireme_bisect.trials.pool import TrialSlot, TrialSpec
+from bireme_jobs.bisect_defaults import BisectDefaults
+from bireme_jobs.spec import JobSpec
+from bireme_launcher.store.entry import home
+from bireme_launcher.store.files import DiskError
+
+# Beyond this, weighing every commit that needs no build costs more than it saves.
+_MOST_SHARING = 2000
+_DISK_FULL = re.compile(r"No space left|quota exceeded|unable to write|Read-only file system")
+
+
+class CommitSpace(SearchSpace):
+    order: Graph
+
+    def __init__(
+        self, job: JobSpec, options: BisectDefaults, commits: Commits, redirect: Redirect
+    ) -> None:
+        self._job, self._options, self._commits, self._redirect = job, options, commits, redirect
+        repository, ends, prefix = commits.repository, commits.ends, commits.prefix
+        self._repository, self.repo = repository, repository.name
+        self.old_ends, self.new_end = ends.old, ends.new
+        self._old = (*ends.old, *ends.bases)
+        self._parents = history.load_range(
+            repository,
+            ends.old,
+            ends.new,
+            first_parent=options.first_parent,
+            paths=options.path,
+            prefix=prefix,
+        )
+        self._on_path = set(self._parents)
+        if options.path and not history.touches(repository, ends.new, options.path, prefix):
+            self._on_path.remove(ends.new)
+        self._lay_out()
+        self._checkouts = CheckoutPool(repository, commits.overlay, home())
+        # Each slot's checkout, the job aimed at it, and the variables that the job inherits.
+        self._slots: dict[TrialSlot, tuple[Lease, JobSpec, Mapping[str, str]]] = {}
+        self._warnings = (*commits.overlay.warnings, *redirect.warnings)
+        self._subjects: dict[str, str] = {}
+
+    def _lay_out(self) -> None:
+        self.order = Graph(self._parents.items(), self.new_end, len(self._old))
+        named = {*self.old_ends, self.new_end}
+        self.skipped = {
+            self.point(commit)
+            for commit in self._commits.skipped
+            if commit not in named and (commit in self._parents or commit in self._old)
+        }
+        inputs = self._job.setup.inputs if self._job.setup else None
+        self._builds = {} if inputs is None else self._group_builds(inputs)
+
+    def name(self, point: int) -> str:
+        return self.order.commits[point] if point >= 0 else self._old[-1 - point]
+
+    def point(self, name: str) -> int:
+        return -1 - self._old.index(name) if name in self._old else self.order.points[name]
+
+    def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
+        try:
+            if slot not in self._slots:
+                lease = slot.resources.enter_context(self._checkouts.lease())
+                self._slots[slot] = (lease, *self._redirect.apply(str(lease.root)))
+            lease, job, environ = self._slots[slot]
+            checkout = lease.move(name, reverting=reverting)
+        except (GitError, OSError) as error:
+            if isinstance(error, OSError) or _DISK_FULL.search(str(error)):
+                raise DiskError(
+                    f"Cannot check out {name[:7]} in {self._checkouts.folder}: {error}",
+                    "Free some space, or point BIREME_HOME elsewhere.",
+                ) from None
+            if isinstance(error, RevertConflict):
+                raise
+            raise Untestable(error.message) from None
+        # The folder itself may be a leftover of another commit's.
+        folder = self._redirect.subfolder
+        if folder not in (None, ".") and not (
+            os.path.islink(job.workdir) or any(p.startswith(f"{folder}/") for p in checkout.files)
+        ):
+            raise Untestable(f"the commit has no folder {folder}")
+        return TrialSpec(job, checkout, environ)
+
+    def describe(self, name: str) -> Description:
+        merge = history.merge_that_brought(self._repository, name, self.new_end)
+        return Description(
+            commit=name,
+            merge=merge,
+            details=details.describe(self._repository, name),
+            merge_details=details.describe(self._repository, merge) if merge else None,
+        )
+
+    def subjects(self, names: Collection[str]) -> Mapping[str, str]:
+        if unknown := {*names} - self._subjects.keys():
+            self._subjects.update(details.subjects(self._repository, sorted(unknown)))
+        return self._subjects
+
+    def warnings(self) -> tuple[str, ...]:
+        return (*self._warnings, *self._checkouts.submodules.warnings)
+
+    def off_path(self, name: str) -> bool:
+        return name not in self._on_path
+
+    def just_before(self, name: str) -> tuple[str, ...]:
+        if not self._options.path or self.off_path(name):
+            return ()
+        parents = history.real_parents(self._repository, name)
+        return parents[:1] if self._options.first_parent else parents
+
+    def include(self, names: Iterable[str]) -> bool:
+        size, ends = len(self._parents), self._commits.ends
+        for commit in names:
+            if commit not in self._parents and commit not in self._old:
+                self._parents = history.with_commit(self._repository, self._parents, ends, commit)
+        if grown := len(self._parents) > size:
+            self._lay_out()
+        return grown
+
+    def _group_builds(self, inputs: tuple[str, ...]) -> dict[int, list[int]]:
+        """For each point, those that seem to have its build.
+
+        This only steers the search. The launcher decides by content what is really shared.
+        """
+        touching = history.commits_touching(self._repository, self.old_ends, self.new_end, inputs)
+        groups: dict[int, list[int]] = {-1: [-1]}
+        for point, commit in enumerate(self.order.commits):
+            above = [groups[parent] for parent in self.order.parents(point) or (-1,)]
+            same = commit not in touching and all(group is above[0] for group in above)
+            groups[point] = above[0] if same else []
+            groups[point].append(point)
+        return groups
+
+    def ready(self, built: Collection[int]) -> set[int] | None:
+        ready = set(built)
+        for group in {id(g): g for point in built if (g := self._builds.get(point))}.values():
+            if len(group) > self.order.size:
+                return None
+            ready.update(group[:: 1 + len(group) // _MOST_SHARING])
+        return ready

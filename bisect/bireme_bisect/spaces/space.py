@@ -1,0 +1,70 @@
+"""What a bisect needs to know of the things that it ranges over."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Protocol, TypedDict
+
+from bireme_bisect.git.details import CommitDetails
+from bireme_bisect.search import Space
+from bireme_bisect.trials.pool import TrialSlot, TrialSpec
+
+
+class Untestable(Exception):
+    """No run can be made of this point."""
+
+
+class Description(TypedDict, total=False):
+    """The fields of a culprit that say what it is."""
+
+    commit: str
+    merge: str | None
+    details: CommitDetails
+    merge_details: CommitDetails | None
+    value: str
+    previous: str
+
+
+class SearchSpace(Protocol):
+    """The search knows a point by its number; the journal and people know it by its name."""
+
+    # Which points come before which.
+    order: Space
+    old_ends: tuple[str, ...]
+    new_end: str
+    # Points that are never run.
+    skipped: Collection[int] = ()
+    # One of these says what is searched: a repository's commits, or the values of a job's key.
+    repo: str | None = None
+    key: str | None = None
+
+    def name(self, point: int) -> str: ...
+
+    def point(self, name: str) -> int: ...
+
+    def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
+        """Called in the slot's thread. Raises Untestable, or with `reverting` RevertConflict."""
+
+    def ready(self, built: Collection[int]) -> set[int] | None:
+        """The points that need no build once `built` have theirs. None: all of them."""
+
+    def describe(self, name: str) -> Description: ...
+
+    def subjects(self, names: Collection[str]) -> Mapping[str, str]:
+        """A line about each."""
+        return {}
+
+    def warnings(self) -> Sequence[str]:
+        return ()
+
+    # The rest is for a space that starts with some of its points left out, as `--path` does.
+
+    def off_path(self, name: str) -> bool:
+        """Whether it is searched although it was left out."""
+        return False
+
+    def just_before(self, name: str) -> Sequence[str]:
+        """What must behave like the old end before this one may be blamed."""
+        return ()
+
+    def include(self, names: Iterable[str]) -> bool:
+        """Search these too, which renumbers the points. Says whether any was new."""
+        return False
