@@ -6,9 +6,12 @@
 ('succeeded', 0.12)
 """
 
+import ast
+import functools
 import importlib
 from typing import TYPE_CHECKING
 
+# The public names. Each is imported at its first use, so that a command loads only what it needs.
 if TYPE_CHECKING:
     from bireme.bisecting import bisect as bisect
     from bireme.bisecting import resume_bisect as resume_bisect
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from bireme.running import load as load
     from bireme.running import plan as plan
     from bireme.running import run as run
+    from bireme.stored import Listed as Listed
     from bireme.stored import delete as delete
     from bireme.stored import list_stored as list_stored
     from bireme.stored import status as status
@@ -24,45 +28,60 @@ if TYPE_CHECKING:
     from bireme.sweeping import resume_sweep as resume_sweep
     from bireme.sweeping import sweep as sweep
     from bireme_bisect.bisection.result import BisectResult as BisectResult
+    from bireme_bisect.bisection.result import Culprit as Culprit
+    from bireme_bisect.bisection.result import OtherFailure as OtherFailure
+    from bireme_bisect.bisection.result import Point as Point
+    from bireme_bisect.bisection.result import Revert as Revert
+    from bireme_bisect.bisection.result import Run as Run
+    from bireme_bisect.git.details import CommitDetails as CommitDetails
+    from bireme_bisect.sweep.result import Cell as Cell
+    from bireme_bisect.sweep.result import Finding as Finding
+    from bireme_bisect.sweep.result import Separation as Separation
+    from bireme_bisect.sweep.result import SweepProgress as SweepProgress
     from bireme_bisect.sweep.result import SweepResult as SweepResult
+    from bireme_bisect.sweep.result import SweepRun as SweepRun
     from bireme_jobs.errors import BiremeError as BiremeError
     from bireme_jobs.errors import ClusterError as ClusterError
     from bireme_jobs.errors import InputError as InputError
+    from bireme_jobs.errors import InternalError as InternalError
     from bireme_jobs.failures.diagnose import diagnose as diagnose
     from bireme_jobs.failures.model import Diagnosis as Diagnosis
     from bireme_jobs.failures.model import Failure as Failure
+    from bireme_jobs.plan import Amounts as Amounts
+    from bireme_jobs.plan import Bundle as Bundle
     from bireme_jobs.plan import Plan as Plan
+    from bireme_jobs.plan import ReplicaPlan as ReplicaPlan
+    from bireme_jobs.spec import BisectDefaults as BisectDefaults
+    from bireme_jobs.spec import Expectation as Expectation
     from bireme_jobs.spec import JobSpec as JobSpec
+    from bireme_jobs.spec import Resources as Resources
+    from bireme_jobs.spec import Role as Role
+    from bireme_jobs.spec import Setup as Setup
+    from bireme_launcher.result import GpuUse as GpuUse
+    from bireme_launcher.result import Host as Host
+    from bireme_launcher.result import Layer as Layer
+    from bireme_launcher.result import ReplicaResult as ReplicaResult
     from bireme_launcher.result import RunResult as RunResult
 
-# Each is imported at its first use, so that a command loads only what it needs.
-_MODULES = {
-    "bireme.bisecting": ("bisect", "resume_bisect"),
-    "bireme.reporting": ("Report", "report"),
-    "bireme.running": ("load", "plan", "run"),
-    "bireme.stored": ("delete", "list_stored", "status", "stop"),
-    "bireme.sweeping": ("resume_sweep", "sweep"),
-    "bireme_bisect.bisection.result": ("BisectResult",),
-    "bireme_bisect.sweep.result": ("SweepResult",),
-    "bireme_jobs.errors": ("BiremeError", "ClusterError", "InputError"),
-    "bireme_jobs.failures.diagnose": ("diagnose",),
-    "bireme_jobs.failures.model": ("Diagnosis", "Failure"),
-    "bireme_jobs.plan": ("Plan",),
-    "bireme_jobs.spec": ("JobSpec",),
-    "bireme_launcher.result": ("RunResult",),
-}
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
-__all__ = list(_HOMES)
+@functools.cache
+def _homes() -> dict[str, str]:
+    """The module of each name above, read from this file so that there is only one list."""
+    with open(__file__, "rb") as file:
+        block = next(node for node in ast.parse(file.read()).body if isinstance(node, ast.If))
+    imports = (node for node in block.body if isinstance(node, ast.ImportFrom))
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
 
 
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("bireme")
-    if name not in _HOMES:
+    if name == "__all__":
+        return __dir__()
+    if name not in _homes():
         raise AttributeError(f"module 'bireme' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_homes()[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_homes())
