@@ -11,6 +11,9 @@ def read_log(source, *, exit_code=None, signal=None):
     if isinstance(source, Path):
         with source.open("rb") as stream:
             return read_log(stream, exit_code=exit_code, signal=signal)
+    # As in `blame`, the log of a process that ended well is not read.
+    if exit_code == 0 and not signal:
+        return None
     status = status_of(exit_code, signal)
     finding = Log(utf8_excerpts(source)).cause(status)
     return finding and to_failure(finding, status)
