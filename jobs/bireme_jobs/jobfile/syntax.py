@@ -4,6 +4,7 @@ PyYAML composes the nodes, and they are never constructed, so that scalars stay 
 repeated keys are seen.
 """
 
+import copy
 import json
 import re
 from collections.abc import Callable
@@ -92,7 +93,8 @@ class _Loader(yaml.SafeLoader):
                 raise wide_colon(where)
             if isinstance(event, yaml.AliasEvent):
                 # Messages about an entry name its key's line, which is not the anchor's.
-                return yaml.ScalarNode(node.tag, node.value, event.start_mark, event.end_mark)
+                node = copy.copy(node)
+                node.start_mark = event.start_mark
         return node
 
     def admit(self, event: Any, where: str) -> tuple[int, int]:
