@@ -159,6 +159,11 @@ class Fold:
 Block = Paragraph | Facts | Items | Table | Listing | Chart | Fold
 
 
+def more(count: int, what: str = "more") -> list[Block]:
+    """Says how many were left out, if any were."""
+    return [Paragraph(prose(f"And {count:,} {what}."), "faint")] if count > 0 else []
+
+
 @dataclass(frozen=True)
 class Section:
     title: str

@@ -48,6 +48,12 @@ def child(entry: Entry, identity: str, masker: Masker) -> Example | None:
         return None
 
 
+def sample(entry: Entry, identities: Sequence[str], masker: Masker) -> list[RunResult]:
+    """Some runs of a bisect or sweep, evenly spread."""
+    seen = (child(entry, identity, masker) for identity in identities[:: 1 + len(identities) // 20])
+    return [found.result for found in seen if found]
+
+
 def _excerpt(failure: Failure | None, masker: Masker) -> d.Listing | None:
     if failure is None or failure.log is None:
         return None
@@ -130,7 +136,7 @@ def failure_blocks(failure: Failure, seen: Example | None) -> list[d.Block]:
 def notes(texts: Iterable[str | None]) -> list[d.Block]:
     given = [text for text in texts if text]
     blocks: list[d.Block] = [d.Paragraph(d.prose(clip(text, 1000)), "warn") for text in given[:12]]
-    return blocks + [d.Paragraph(f"And {len(given) - 12:,} more.", "faint")] * (len(given) > 12)
+    return blocks + d.more(len(given) - 12)
 
 
 def environment(job: JobSpec | None, results: Iterable[RunResult]) -> d.Section:

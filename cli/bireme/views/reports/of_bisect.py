@@ -57,11 +57,10 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
         shown = (seen.result.failure if seen else None) or failure
         title = f"Failure {number} of {len(failures)}" if len(failures) > 1 else "The failure"
         sections.append(d.Section(title, evidence.failure_blocks(shown, seen)))
-    ran = [t for t in trials if t.counts]
-    sample = [evidence.child(entry, str(t.number), masker) for t in ran[:: 1 + len(ran) // 20]]
+    ran = [str(trial.number) for trial in trials if trial.counts]
     sections += [
         d.Section("Not counted", _others(result)),
-        evidence.environment(job, [seen.result for seen in sample if seen]),
+        evidence.environment(job, evidence.sample(entry, ran, masker)),
         evidence.reproduce(result.command, None if request.plain else job, entry, result.cwd),
     ]
     figures = [tally(result.size, "value" if result.key else "commit"), tally(result.runs, "run")]
@@ -275,9 +274,5 @@ def _others(result: BisectResult) -> list[d.Block]:
         )
         for other in result.other_failures[:10]
     ]
-    blocks: list[d.Block] = [
-        d.Table(("What happened", "Runs", "At", "Example"), rows, ("What happened",))
-    ]
-    if hidden := result.other_failures[10:]:
-        blocks.append(d.Paragraph(f"And {len(hidden):,} more.", "faint"))
-    return blocks
+    table = d.Table(("What happened", "Runs", "At", "Example"), rows, ("What happened",))
+    return [table, *d.more(len(result.other_failures) - len(rows))]

@@ -9,7 +9,7 @@ from bireme.views.reports import document as d
 from bireme.views.reports import evidence, run_charts
 from bireme.views.reports.evidence import clip, some, tally
 from bireme.views.reports.secrets import Masker
-from bireme.views.terminal.run import ending, gpu_use
+from bireme.views.terminal.run import ending, gpu_use, layer_rows, placed_alike
 from bireme.views.terminal.sweep import metric_text
 from bireme.views.terminal.text import duration, size
 from bireme_jobs.spec import JobSpec
@@ -157,12 +157,9 @@ def _replicas(result: RunResult) -> list[d.Block]:
         if replica.name in chosen
     ]
     heads = ("Replica", "State", "Part", "Time", "Memory", "GPUs", "Last values")
-    blocks: list[d.Block] = [d.Table(heads, rows)]
-    if hidden := ranked[most:]:
-        endings = [state(replica) for replica in hidden]
-        counts = some([f"{endings.count(word):,} {word}" for word in dict.fromkeys(endings)])
-        blocks.append(d.Paragraph(f"And {len(hidden):,} more: {counts}.", "faint"))
-    return blocks
+    endings = [state(replica) for replica in ranked[most:]]
+    counts = some([f"{endings.count(word):,} {word}" for word in dict.fromkeys(endings)])
+    return [d.Table(heads, rows), *d.more(len(endings), f"more: {counts}")]
 
 
 def _restarts(past: Sequence[events.Event], masker: Masker) -> list[d.Block]:
@@ -206,51 +203,23 @@ def _metrics(result: RunResult, job: JobSpec | None, past: Sequence[events.Event
         )
         rows.append(d.Row(cells, "bad" if missed and result.finished else ""))
     blocks.append(d.Table(("Metric", "Last value", "Across replicas", "Expected"), rows))
-    if len(listed) > _ROWS:
-        blocks.append(d.Paragraph(f"And {len(listed) - _ROWS:,} more.", "faint"))
-    return blocks
+    return blocks + d.more(len(listed) - _ROWS)
 
 
 def _placement(replicas: Sequence[ReplicaResult]) -> list[d.Block]:
     hosts: dict[str, list[ReplicaResult]] = {}
-    models: dict[object, list[ReplicaResult]] = {}
     for replica in replicas:
         hosts.setdefault(replica.host, []).append(replica)
-        if replica.layers:
-            models.setdefault((replica.role, replica.layers), []).append(replica)
-    rows = [
-        d.Row(
-            (
-                host,
-                some([r.name for r in its]),
-                some([*dict.fromkeys(g for r in its for g in r.gpus)]),
-            )
-        )
-        for host, its in list(hosts.items())[:_ROWS]
-    ]
+    rows = []
+    for host, its in list(hosts.items())[:_ROWS]:
+        gpus = dict.fromkeys(gpu for replica in its for gpu in replica.gpus)
+        rows.append(d.Row((host, some([replica.name for replica in its]), some([*gpus]))))
     blocks: list[d.Block] = [d.Table(("Node", "Replicas", "GPUs"), rows, ("Replicas",))]
-    if len(hosts) > _ROWS:
-        blocks.append(d.Paragraph(f"And {len(hosts) - _ROWS:,} more nodes.", "faint"))
-    for first, *others in list(models.values())[:4]:
-        who = first.name + (f" and {len(others):,} more" if others else "")
-        largest = set(sorted(first.layers, key=lambda layer: -layer.bytes)[:_ROWS])
-        rows = [
-            d.Row(
-                (
-                    d.Code(clip(it.name, 80)),
-                    it.type,
-                    it.device,
-                    f"{it.parameters:,}",
-                    size(it.bytes),
-                )
-            )
-            for it in first.layers
-            if it in largest
-        ]
-        blocks.append(run_charts.layers_by_device(who, first.layers))
+    blocks += d.more(len(hosts) - _ROWS, "more nodes")
+    models = placed_alike(replicas)
+    for who, layers in models[:4]:
+        rows = [d.Row((d.Code(clip(name, 80)), *rest)) for name, *rest in layer_rows(layers)]
+        blocks.append(run_charts.layers_by_device(who, layers))
         blocks.append(d.Table((f"Layer of {who}", "Type", "Device", "Parameters", "Size"), rows))
-        if hidden := len(first.layers) - len(rows):
-            blocks.append(d.Paragraph(f"And {hidden:,} smaller layers.", "faint"))
-    if len(models) > 4:
-        blocks.append(d.Paragraph(f"And {len(models) - 4:,} other placements.", "faint"))
-    return blocks
+        blocks += d.more(len(layers) - len(rows), "smaller layers")
+    return blocks + d.more(len(models) - 4, "other placements")

@@ -32,9 +32,7 @@ def of_sweep(entry: Entry, stored: SweepResult) -> d.Document:
         heads, [d.Row(row, "bad" if c.failures else "") for row, c in zip(rows, cells, strict=True)]
     )
     grid: list[d.Block] = [*([_heat(result)] if len(result.cells) > 1 else []), table]
-    if hidden := len(result.cells) - len(cells):
-        more = f"And {hidden:,} more cells; `bireme status --json` has all."
-        grid.append(d.Paragraph(d.prose(more), "faint"))
+    grid += d.more(len(result.cells) - len(cells), "more cells; `bireme status --json` has all")
     unrun = [f"Not run, {counted(n, 'cell')}: {why}" for why, n in text.not_run(result).items()]
     cut_short = " ".join(filter(None, [result.message, result.hint]))
     sections = [d.Section("Cells", [*grid, *evidence.notes([*unrun, *result.warnings, cut_short])])]
@@ -46,12 +44,11 @@ def of_sweep(entry: Entry, stored: SweepResult) -> d.Document:
         d.Row((f.label, d.Code(evidence.headline(f.failure)), f"{f.runs:,}", f.example))
         for f in result.findings[_FINDINGS : _FINDINGS + 20]
     ]
-    ran = [run for run in result.history if run.counts]
-    sample = [evidence.child(entry, run.id, masker) for run in ran[:: 1 + len(ran) // 20]]
+    ran = [run.id for run in result.history if run.counts]
     sections += [
         d.Section("Rarer failures", [d.Table(("", "Error", "Runs", "Example"), rarer, ("Error",))]),
         d.Section("Metrics", _metrics(result)),
-        evidence.environment(job, [seen.result for seen in sample if seen]),
+        evidence.environment(job, evidence.sample(entry, ran, masker)),
         evidence.reproduce(result.command, job, entry, result.cwd),
     ]
     figures = [tally(len(result.cells), "cell"), tally(result.runs, "run")]

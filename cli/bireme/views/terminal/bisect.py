@@ -1,16 +1,14 @@
 """A bisect's result, for `bisect`, `resume` and `status`."""
 
+import functools
 import math
-from collections.abc import Sequence
 
 from rich.console import Console
-from rich.text import Text
 
-from bireme.views.terminal.text import duration, printable, size
+from bireme.views.terminal.text import duration, print_row, printable, size, some
 from bireme_bisect.bisection.result import BisectResult, Culprit
 from bireme_jobs.failures.model import Failure
 
-_WIDTH = 13
 _LISTED = 10
 _HEADLINES = {
     "ambiguous": "Ambiguous",
@@ -20,11 +18,7 @@ _HEADLINES = {
 
 
 def show_bisect(console: Console, result: BisectResult) -> None:
-    def row(label: str, lines: Sequence[str], style: str = "") -> None:
-        for line in lines:
-            console.print(Text.assemble((f"  {label:<{_WIDTH}}", "dim"), (printable(line), style)))
-            label = ""
-
+    row = functools.partial(print_row, console)
     if not result.finished:
         console.print(f"Bisect {result.id} is {result.state}: {printable(question(result))}")
         row("So far", [state_line(result)] if result.runs else [])
@@ -105,7 +99,9 @@ def _headline(result: BisectResult, culprit: Culprit, number: int) -> str:
     else:
         title = "Fixed by" if culprit.before and not culprit.after else "Culprit"
     if culprit.candidates:
-        return f"{title}: one of {', '.join(_some([*map(result.short, culprit.candidates)]))}"
+        return (
+            f"{title}: one of {', '.join(some([*map(result.short, culprit.candidates)], _LISTED))}"
+        )
     if culprit.details:
         return f"{title}: {culprit.details.commit[:12]} {culprit.details.subject}"
     return f"{title}: {result.key}={culprit.value}"
@@ -184,7 +180,7 @@ def _others(result: BisectResult) -> list[str]:
         lines.append(
             f"{other.description} ({_count(other.runs, 'run')}, at {where}; {other.example})"
         )
-    return _some(lines)
+    return some(lines, _LISTED)
 
 
 def _cost(result: BisectResult) -> str:
@@ -198,8 +194,3 @@ def _cost(result: BisectResult) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _some(items: Sequence[str]) -> list[str]:
-    more = [f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else []
-    return [*items[:_LISTED], *more]

@@ -1,9 +1,9 @@
 """A failure's cause, as `run`, `status` and `diagnose` end with it."""
 
-from collections.abc import Sequence
+import functools
 from typing import TYPE_CHECKING
 
-from bireme.views.terminal.text import printable
+from bireme.views.terminal.text import print_row, printable, some
 from bireme_jobs.failures.model import Diagnosis, Failure
 
 if TYPE_CHECKING:
@@ -12,22 +12,15 @@ if TYPE_CHECKING:
 _FRAMES = 6
 _LISTED = 8
 _PARTS = {"same": "Same in", "other": "Also failed", "echo": "Echoes", "stopped": "Stopped"}
-_WIDTH = 13
 
 
 def show_diagnosis(console: "Console", diagnosis: Diagnosis) -> None:
-    from rich.text import Text
-
     failure = diagnosis.failure
     if failure is None:
         console.print("No failure found.")
         return
 
-    def row(label: str, lines: Sequence[str], style: str = "") -> None:
-        for line in lines:
-            console.print(Text.assemble((f"  {label:<{_WIDTH}}", "dim"), (printable(line), style)))
-            label = ""
-
+    row = functools.partial(print_row, console)
     same = 1 + sum(part == "same" for part in diagnosis.parts.values())
     console.print(
         printable(_headline(failure, same)), style="yellow" if failure.secondary else "bold red"
@@ -35,11 +28,11 @@ def show_diagnosis(console: "Console", diagnosis: Diagnosis) -> None:
     row("Error", failure.message.splitlines(), "bold")
     row("At", [text for text in (failure.location, failure.code) if text])
     if len(failure.tests) > 1:
-        row("Tests", _some(failure.tests, _LISTED))
+        row("Tests", some(failure.tests, _LISTED))
     row("Stack", failure.stack[:_FRAMES])
     for part, label in _PARTS.items():
         names = [name for name, its in diagnosis.parts.items() if its == part]
-        row(label, [", ".join(_some(names, _LISTED))] if names else [])
+        row(label, [", ".join(some(names, _LISTED))] if names else [])
     row("Last step", [diagnosis.last_step] if diagnosis.last_step else [])
     row("Log", [failure.log] if failure.log and failure.log != "-" else [])
     row("Next", (diagnosis.advice or "").splitlines(), "cyan")
@@ -58,7 +51,3 @@ def _headline(failure: Failure, count: int) -> str:
     if failure.kind == "signal":
         return f"No crash, only a stop from outside: {what}{where}"
     return f"No root cause here, only an echo of it: {what}{where}"
-
-
-def _some(names: Sequence[str], most: int) -> list[str]:
-    return [*names[:most], f"and {len(names) - most} more"] if len(names) > most else list(names)

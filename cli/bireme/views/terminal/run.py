@@ -10,7 +10,7 @@ from bireme.views.terminal.text import duration, printable, size, table
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import Command, JobSpec
-from bireme_launcher.result import GpuUse, ReplicaResult, RunResult
+from bireme_launcher.result import GpuUse, Layer, ReplicaResult, RunResult
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,8 +25,14 @@ def show_run(console: "Console", result: RunResult, *, warnings: bool = True) ->
     if replicas:
         console.print(printable(_replicas(replicas)))
         console.print()
-    for text in _placements(replicas):
-        console.print(printable(text))
+    for who, layers in placed_alike(replicas):
+        heads, rows = (
+            (f"layers of {who}", "type", "device", "parameters", "size"),
+            layer_rows(layers),
+        )
+        console.print(printable(table(heads, rows)))
+        if hidden := len(layers) - len(rows):
+            console.print(f"and {hidden} smaller; --json has all")
         console.print()
     for warning in result.warnings if warnings else ():
         console.print(printable(f"warning: {warning}"), style="yellow")
@@ -96,25 +102,23 @@ def _replicas(replicas: Sequence[ReplicaResult]) -> str:
     return table(("replica", "state", "host", "GPUs", "memory", "metrics"), rows) + more
 
 
-def _placements(replicas: Sequence[ReplicaResult]) -> list[str]:
-    """Replicas that placed their layers alike are shown once."""
+def placed_alike(replicas: Sequence[ReplicaResult]) -> list[tuple[str, Sequence[Layer]]]:
+    """Each placement of layers once, with a name for the replicas that have it."""
     groups: dict[object, list[ReplicaResult]] = {}
     for replica in replicas:
         if replica.layers:
             groups.setdefault((replica.role, replica.layers), []).append(replica)
-    texts = []
-    for first, *others in groups.values():
-        largest = sorted(first.layers, key=lambda layer: -layer.bytes)[:_LAYERS]
-        rows = [
-            (layer.name, layer.type, layer.device, f"{layer.parameters:,}", size(layer.bytes))
-            for layer in first.layers
-            if layer in largest
-        ]
-        who = first.name + (f" and {len(others)} more" if others else "")
-        texts.append(table((f"layers of {who}", "type", "device", "parameters", "size"), rows))
-        if hidden := len(first.layers) - len(rows):
-            texts[-1] += f"\nand {hidden} smaller; --json has all"
-    return texts
+    return [
+        (first.name + (f" and {len(others):,} more" if others else ""), first.layers)
+        for first, *others in groups.values()
+    ]
+
+
+def layer_rows(layers: Sequence[Layer]) -> list[tuple[str, ...]]:
+    """The largest, in the model's order."""
+    largest = set(sorted(layers, key=lambda layer: -layer.bytes)[:_LAYERS])
+    shown = (layer for layer in layers if layer in largest)
+    return [(it.name, it.type, it.device, f"{it.parameters:,}", size(it.bytes)) for it in shown]
 
 
 def _command(command: Command) -> str:

@@ -27,6 +27,19 @@ def console(*, stderr: bool = False) -> "Console":
     return Lasting(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def print_row(console: "Console", label: str, lines: Sequence[str], style: str = "") -> None:
+    """The label stands before the first line."""
+    from rich.text import Text
+
+    for line in lines:
+        console.print(Text.assemble((f"  {label:<13}", "dim"), (printable(line), style)))
+        label = ""
+
+
+def some(names: Sequence[str], most: int) -> list[str]:
+    return [*names[:most], f"and {len(names) - most} more"] if len(names) > most else list(names)
+
+
 def discard(stream: IO[str]) -> None:
     """Nobody reads it any more, and Python would try again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
