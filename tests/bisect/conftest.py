@@ -1,6 +1,5 @@
 """Real git repositories, made quickly."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import SHARED
-
-IDENTITY = {
-    "GIT_AUTHOR_NAME": "Test",
-    "GIT_AUTHOR_EMAIL": "test@example.com",
-    "GIT_COMMITTER_NAME": "Test",
-    "GIT_COMMITTER_EMAIL": "test@example.com",
-}
+from support.git import git
 
 
 class Repo:
@@ -26,16 +19,7 @@ class Repo:
         self.git("init", "-q", "-b", "main", *options)
 
     def git(self, *arguments, stdin=None):
-        clean = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
-        done = subprocess.run(
-            ["git", "-c", "protocol.file.allow=always", "-c", "commit.gpgsign=false", *arguments],
-            cwd=self.path,
-            env={**clean, **IDENTITY},
-            input=stdin,
-            capture_output=True,
-        )
-        assert done.returncode == 0, done.stderr.decode()
-        return os.fsdecode(done.stdout).strip()
+        return git(self.path, *arguments, stdin=stdin)
 
     def __getitem__(self, revision):
         return self.git("rev-parse", f"{revision}^{{commit}}")
@@ -111,6 +95,23 @@ def replayed(new_repo, tmp_path):
         pytest.skip(f"needs {script}")
     subprocess.run([sys.executable, script, tmp_path / "replayed"], check=True)
     return new_repo("replayed")
+
+
+@pytest.fixture
+def dice(tmp_path):
+    """Gives shell text for a number from 0 to 99 that differs from run to run.
+
+    The throws at one commit or value are a fixed sequence that covers the range evenly, so no order
+    of the runs can bring a streak of bad luck. Dice that must not agree get different steps.
+    """
+    script = tmp_path / "dice" / "throw"
+    script.parent.mkdir()
+    script.write_text(
+        'throws="$0.$1.$2"; echo >> "$throws"\n'
+        'first=$(echo "$1 $2" | cksum | cut -d" " -f1)\n'
+        'echo $(( (first + $1 * $(wc -l < "$throws")) % 100 ))\n'
+    )
+    return lambda step=61, at="$BIREME_COMMIT": f"$(sh {script} {step} {at})"
 
 
 @pytest.fixture

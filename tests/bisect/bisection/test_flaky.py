@@ -1,30 +1,24 @@
-"""`bireme bisect` with real processes whose results cannot be trusted.
-
-The searches are asked for more confidence than by default, so that chance alone fails these tests
-about once in a thousand times at worst.
-"""
+"""`bireme bisect` with real processes whose results cannot be trusted."""
 
 import sys
 
 ENDS = ("--good", "c0", "--bad", "main")
 SURE = ("--confidence", "0.999")
-# A number from 0 to 99.
-DICE = "$(( $(od -An -N2 -tu2 /dev/urandom) % 100 ))"
 
 
 def commits(result):
     return [culprit["commit"] for culprit in result["culprits"]]
 
 
-def test_a_flaky_crash_amid_other_crashes_and_unbuildable_commits(bisect, replayed, tmp_path):
+def test_a_flaky_crash_amid_other_crashes_and_unbuildable_commits(bisect, replayed, tmp_path, dice):
     # Half a hundred commits do not build, though not the two that the answer rests on.
     spared = {replayed["00e596e"], *replayed.git("rev-parse", "00e596e^@").split()}
     between = replayed.git("rev-list", "--topo-order", "30b7032", "^bd84409").split()
     unbuildable = {*between[4::8], *between[180:215]} - spared
     (tmp_path / "unbuildable").write_text("\n".join(unbuildable))
     script = f"""
-        if [ {DICE} -lt 10 ]; then echo 'OSError: the data server is busy' >&2; exit 1; fi
-        if grep -qx bad state && [ {DICE} -lt 30 ]; then kill -SEGV $$; fi
+        if [ {dice(41)} -lt 10 ]; then echo 'OSError: the data server is busy' >&2; exit 1; fi
+        if grep -qx bad state && [ {dice()} -lt 30 ]; then kill -SEGV $$; fi
     """
     setup = f"! grep -q $BIREME_COMMIT {tmp_path}/unbuildable"
     ends = ("--good", "bd84409", "--bad", "30b7032")
@@ -40,9 +34,9 @@ def test_a_flaky_crash_amid_other_crashes_and_unbuildable_commits(bisect, replay
     assert len(built) == len(set(built))
 
 
-def test_several_slots_and_trusted_failures(bisect, repo):
+def test_several_slots_and_trusted_failures(bisect, repo, dice):
     repo.line(32, lambda i: {"rate": "85" if i >= 13 else "0"})
-    result = bisect(*ENDS, *SURE, "--trust-failures", "-j3", "--", f"[ {DICE} -ge $(cat rate) ]")
+    result = bisect(*ENDS, *SURE, "--trust-failures", "-j3", "--", f"[ {dice()} -ge $(cat rate) ]")
     assert commits(result) == [repo["c13"]]
 
 
@@ -89,9 +83,9 @@ def test_pytest_where_another_test_always_fails(bisect, repo):
     assert commits(result) == [repo["c2"]]
 
 
-def test_a_metric_from_a_plain_commands_output(bisect, repo):
+def test_a_metric_from_a_plain_commands_output(bisect, repo, dice):
     repo.line(16, lambda i: {"level": "500" if i < 9 else "300"})
-    command = f"echo speed: $(( $(cat level) + {DICE} / 2 ))"
+    command = f"echo speed: $(( $(cat level) + {dice()} / 2 ))"
     result = bisect(*ENDS, *SURE, "--metric", r"speed=speed: (\d+)", "-j2", "--", command)
     (culprit,) = result["culprits"]
     assert culprit["commit"] == repo["c9"]

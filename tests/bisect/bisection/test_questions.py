@@ -3,7 +3,6 @@
 import pytest
 
 ENDS = ("--good", "c0", "--bad", "main")
-DICE = "$(( $(od -An -N2 -tu2 /dev/urandom) % 100 ))"
 SEGFAULT = "kill -SEGV $$"
 ENFORCE = "echo 'paddle.fluid.core.EnforceNotMet: holder_ should not be null' >&2; exit 1"
 
@@ -24,9 +23,9 @@ def test_a_fix_that_uncovers_a_second_bug_is_two_changes(bisect, repo, mode):
     assert (second["before"]["signature"], second["after"]) == (first["after"]["signature"], None)
 
 
-def test_two_steps_of_a_metric_are_both_found(bisect, repo):
+def test_two_steps_of_a_metric_are_both_found(bisect, repo, dice):
     repo.line(24, lambda i: {"level": "100" if i < 6 else "400" if i < 17 else "800"})
-    command = f"echo loss $(( $(cat level) + {DICE} / 4 ))"
+    command = f"echo loss $(( $(cat level) + {dice()} / 4 ))"
     flags = ("--metric", r"loss=loss (\d+)")
     assert commits(bisect(*ENDS, *flags, "--all", "--", command)) == [repo["c6"], repo["c17"]]
 
@@ -60,11 +59,11 @@ def test_verify_revert(bisect, repo, later, outcome):
     assert (repo.git("status", "--porcelain"), repo["HEAD"]) == before
 
 
-def test_a_revert_of_a_flaky_failure_is_run_until_it_is_sure(bisect, repo):
+def test_a_revert_of_a_flaky_failure_is_run_until_it_is_sure(bisect, repo, dice):
     for number, files in enumerate([{"rate": "0"}, {"rate": "75"}, {"other": ""}]):
         repo.commit(f"c{number}", files)
     flags = ("--trust-failures", "--verify-revert", "--confidence=0.998", "-j2")
-    revert = bisect(*ENDS, *flags, "--", f"[ {DICE} -ge $(cat rate) ]")["revert"]
+    revert = bisect(*ENDS, *flags, "--", f"[ {dice()} -ge $(cat rate) ]")["revert"]
     assert revert["outcome"] == "cured" and revert["runs"] > 1
 
 
@@ -92,11 +91,12 @@ def test_a_range_may_fall_and_be_too_wide_to_list(bisect, tmp_path):
     assert result["culprits"][0]["value"] == "12345678901234567"
 
 
-def test_listed_versions_through_setup_and_a_flaky_failure(bisect, job):
+def test_listed_versions_through_setup_and_a_flaky_failure(bisect, job, dice):
+    die = dice(at="$(cat $BIREME_PREFIX/version)")
     flags = job(
         "setup: {command: '[ $V != 2.8 ] && echo $V > $BIREME_PREFIX/version'}\n"
         "roles:\n  train:\n    command: |\n"
-        f"      ! grep -q '^3.[1-9]' $BIREME_PREFIX/version || [ {DICE} -lt 30 ]\n"
+        f"      ! grep -q '^3.[1-9]' $BIREME_PREFIX/version || [ {die} -lt 30 ]\n"
     )
     versions = "setup.env.V=2.6,2.8,3.0,3.10,3.11,3.12"
     result = bisect(*flags, "--over", versions, "--confidence=0.999")

@@ -1,11 +1,12 @@
+import functools
 import shutil
-import subprocess
 from types import SimpleNamespace
 
 import pytest
 
 from support.chromium import Chromium
 from support.cli import write_job
+from support.git import git as run_git
 
 MARKUP = (
     '</title></code><script>document.title="run"</script><img src=x onerror=alert(1)> '
@@ -35,10 +36,7 @@ def real(bireme, tmp_path_factory):
     """A real bisect, run and sweep, with markup and secrets wherever a user can put them."""
     repo = tmp_path_factory.mktemp("project")
 
-    def git(*words):
-        who = ["-c", "user.name=*Demo* @demo", "-c", "user.email=demo@example.com"]
-        command = ["git", "-C", repo, *who, "-c", "commit.gpgsign=false", *words]
-        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+    git = functools.partial(run_git, repo, author="*Demo* @demo")
 
     def commit(subject, **files):
         for name, text in files.items():
