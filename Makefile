@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: install demo test test-optional lint benchmarks clean
+.PHONY: install demo test test-fast test-optional lint benchmarks clean
 
 install: $(VENV)/installed
 
@@ -31,6 +31,10 @@ demo: install
 # Much of the time is spent waiting for processes, so there are more workers than cores.
 test: $(VENV)/dev-installed .venv-paddle/installed
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TESTS)
+
+# tests/worker is left out whole, since merely collecting it imports PyTorch.
+test-fast: $(VENV)/dev-installed
+	$(BIN)/pytest --numprocesses 2 -m "not slow and not optional" --ignore tests/worker $(TESTS)
 
 test-optional: $(VENV)/dev-installed
 	$(BIN)/pytest -m optional $(TESTS)

@@ -45,3 +45,11 @@ def nvml_library(tmp_path_factory):
     state = f'-DSTATE="{library.with_name("state")}"'
     subprocess.run(["cc", "-shared", "-fPIC", state, "-o", library, source], check=True)
     return library
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make test-fast` leaves out what needs a cluster or Paddle, with no mark to forget."""
+    for item in items:
+        if {"bireme", "fresh_bireme", "cluster", "paddle_python"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
