@@ -10,7 +10,6 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any, BinaryIO
 
 from bireme_jobs.failures.excerpt import BLOCK, excerpts
@@ -41,29 +40,17 @@ def utf8_excerpts(stream: BinaryIO, encoding: str | None = None) -> list[bytes]:
         return excerpts(text.encode() for text in codecs.iterdecode(blocks, whole, "replace"))
     parts = excerpts(blocks)
     # Several programs write to one log, so a line that is UTF-8 stays so, whatever the rest are.
-    lines = (line for part in parts for line in _NOT_ASCII_LINE.findall(part))
-    converted = _converted(
-        [line for line in lines if line.decode(errors="ignore").encode() != line]
-    )
+    found = (line for part in parts for line in _NOT_ASCII_LINE.findall(part))
+    others = [line for line in found if line.decode(errors="ignore").encode() != line]
+    guess = _encoding_of(others) if others else "utf-8"
+    converted = {line: line.decode(guess, "replace").encode() for line in others}
     return [_NOT_ASCII_LINE.sub(lambda m: converted.get(m[0], m[0]), part) for part in parts]
 
 
-def _converted(lines: list[bytes]) -> dict[bytes, bytes]:
-    # Most lines differ only in their numbers, and so can share one answer.
-    samples = {line: b"".join(_TELLING.findall(re.sub(rb"\d+", b"0", line))) for line in lines}
-    # Together they say more than each alone. But one damaged character rules GBK out for all.
-    all_gbk = lines and _encoding(b"\n".join(dict.fromkeys(samples.values()))) == "GB18030"
-    return {
-        line: line.decode("gb18030" if all_gbk else _encoding(sample), "replace").encode()
-        for line, sample in samples.items()
-    }
+def _encoding_of(lines: list[bytes]) -> str:
+    import chardet  # late, since it takes longer to load than a log does to read
 
-
-@lru_cache(maxsize=1024)
-def _encoding(sample: bytes) -> str:
-    # Imported late: most logs are UTF-8, and it takes longer to load than one does to read.
-    import chardet
-
+    sample = b"\n".join(dict.fromkeys(b"".join(_TELLING.findall(line)) for line in lines))
     found = chardet.detect(sample, include_encodings=_CANDIDATES, no_match_encoding="utf-8")
     return found["encoding"] or "utf-8"
 

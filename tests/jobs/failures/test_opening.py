@@ -41,8 +41,6 @@ SURROUNDINGS = {
     "a megabyte in": lambda log: STEPS.encode() + log,
     "in colour": lambda log: log.replace(b"ValueError", b"\x1b[31mValueError\x1b[0m"),
     "after a bar in utf-8": lambda log: " 12%|██▏  | 60/500\r".encode() * 20 + log,
-    "after a stray latin-1 byte": lambda log: b"caf\xe9 noir\n" + log,
-    "after damaged gbk": lambda log: "正在训练模型\n".encode("gbk") * 50 + b"\xd5 \n" + log,
     "between cut characters": lambda log: b"\xb8\xad\n" + log + b"\xe4\xb8",
     "after NULs": lambda log: bytes(4097) + log,
 }
@@ -62,6 +60,19 @@ SURROUNDINGS = {
 def test_a_message_is_read_as_it_was_written(encoding, messages, surroundings):
     for message in messages:
         assert message_in(SURROUNDINGS[surroundings](crash(message).encode(encoding))) == message
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [b"caf\xe9 noir\n", "正在训练模型\n".encode("gbk") * 50 + b"\xd5 \n"],
+    ids=["stray", "cut"],
+)
+def test_a_damaged_line_spoils_no_other_but_in_gbk_which_must_then_be_named(tmp_path, damage):
+    for encoding, messages in (("utf-8", CHINESE + LATIN), ("latin-1", LATIN)):
+        assert [message_in(damage + crash(m).encode(encoding)) for m in messages] == messages
+    (tmp_path / "a.log").write_bytes(damage + crash("数据为空").encode("gbk"))
+    assert diagnose([tmp_path]).failure.location == "train.py:3"
+    assert diagnose([tmp_path], encoding="gbk").failure.message == "ValueError: 数据为空"
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
