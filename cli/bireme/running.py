@@ -147,5 +147,5 @@ def _aimed(
     def warn(message: str) -> None:
         watcher.event(Warned(message))
 
-    with at_commit(job, at[0], at[1], local=launcher.local, warn=warn) as aimed:
+    with at_commit(job, at[0], at[1], launcher.backend.workspace, warn) as aimed:
         yield aimed

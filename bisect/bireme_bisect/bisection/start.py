@@ -23,6 +23,7 @@ from bireme_bisect.spaces.space import SearchSpace
 from bireme_bisect.spaces.values import ValueSpace
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
+from bireme_launcher.client.launcher import open_backend
 from bireme_launcher.store.entry import Entry, home
 
 
@@ -70,9 +71,9 @@ def _open_space(entry: Entry, request: Request) -> SearchSpace:
     job, commits = request.job, request.commits
     if commits is None:
         return ValueSpace(job, request.options.over or "")
-    repository, overlay, local = commits.repository, commits.overlay, not entry.address
+    repository, workspace = commits.repository, open_backend(entry.address).workspace
     redirect = Redirect(
-        job, repository, overlay, os.environ, home(), plain=request.plain, local=local
+        job, repository, commits.overlay, os.environ, home(), workspace, plain=request.plain
     )
     return CommitSpace(job, request.options, commits, redirect)
 
@@ -104,8 +105,8 @@ def _without_credentials(job: JobSpec) -> JobSpec:
 
 
 def _inherited(entry: Entry, job: JobSpec, salt: str) -> dict[str, str]:
-    """On another cluster, a job inherits nothing from the caller."""
-    return {} if entry.address else fingerprint(job, os.environ, salt)
+    caller = open_backend(entry.address).caller(os.environ)
+    return fingerprint(job, caller.environ, salt) if caller else {}
 
 
 def _check_repository(entry: Entry, commits: Commits) -> None:

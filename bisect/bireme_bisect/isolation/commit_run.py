@@ -13,29 +13,24 @@ from bireme_bisect.isolation.redirect import Redirect
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.protocol.launch import Workspace
 from bireme_launcher.store.entry import home
 from bireme_launcher.store.private import private_folder
 
 
 @contextmanager
 def at_commit(
-    job: JobSpec,
-    revision: str,
-    repo: str | None = None,
-    *,
-    local: bool = True,
-    warn: Callable[[str], None] = lambda warning: None,
+    job: JobSpec, revision: str, repo: str | None, workspace: Workspace, warn: Callable[[str], None]
 ) -> Iterator[tuple[JobSpec, Checkout, dict[str, str]]]:
     """The job aimed at a checkout of `revision`, that checkout, and the variables to inherit.
 
-    The checkout is the caller's until the block ends. `local` says whether the job will run on
-    the local cluster.
+    The checkout is the caller's until the block ends.
     """
     repository = open_repository(repo or job.bisect.repo, (os.getcwd(), job.workdir), home())
     commit = repository.resolve(revision, "--commit")
     with tempfile.TemporaryDirectory(dir=private_folder(home() / "overlays")) as folder:
         overlay = take_overlay(repository, job.bisect.pin, os.getcwd(), Path(folder), home())
-        redirect = Redirect(job, repository, overlay, os.environ, home(), local=local)
+        redirect = Redirect(job, repository, overlay, os.environ, home(), workspace)
         pool = CheckoutPool(repository, overlay, home())
         with pool.lease() as lease:
             checkout = lease.move(commit)

@@ -17,6 +17,7 @@ from bireme_bisect.git.repository import Repository
 from bireme_bisect.isolation.environment import as_text, named_variables
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import Command, JobSpec
+from bireme_launcher.protocol.launch import Workspace
 
 _GUARD = str(Path(__file__).with_name("import_guard"))
 # Code is looked up through these, so they follow the commit even into ignored folders.
@@ -50,16 +51,18 @@ class Redirect:
         overlay: Overlay,
         environ: Mapping[str, str],
         home: Path,
+        workspace: Workspace,
         *,
         plain: bool = False,
-        local: bool = True,
     ) -> None:
         self.warnings: list[str] = []
         self._job = job
         self._repository = repository
         self._tree = repository.tree
         self._environ = {k: v for k, v in environ.items() if k not in REPOSITORY_VARIABLES}
-        self._local = local
+        self._reaches = workspace.path_on_nodes
+        # Python's imports can be guarded only where the nodes can read the guard.
+        self._guard = self._reaches(_GUARD)
         self._workdir = os.path.realpath(job.workdir)
         self._kept = [str(home.resolve())]
         self._ignored: dict[str, bool] = {}
@@ -70,7 +73,7 @@ class Redirect:
         self._named = self._named_by_setup.union(*map(named_variables, self._commands()))
         # The working folder within the checkout; None where it is held still.
         self.subfolder = self._find_subfolder(plain)
-        if local:
+        if self._guard:
             self._refuse_unguarded_editables()
         # Now, so that refusals and warnings come before anything has run.
         self.apply("/")
@@ -109,7 +112,7 @@ class Redirect:
         job = dataclasses.replace(
             job, workdir=workdir, setup=setup, roles=roles, env=self._variables(job.env, root)
         )
-        if not self._local:
+        if not self._guard:
             return job, dict(self._environ)
         environ = self._variables({"PYTHONPATH": "", **self._environ}, root, inherited=True)
         environ["PWD"] = workdir
@@ -142,8 +145,8 @@ class Redirect:
                     else part
                     for part in value.split(":")
                 )
-        if self._local and "PYTHONPATH" in turned:
-            turned["PYTHONPATH"] = ":".join(filter(None, (_GUARD, turned["PYTHONPATH"])))
+        if self._guard and "PYTHONPATH" in turned:
+            turned["PYTHONPATH"] = ":".join(filter(None, (self._guard, turned["PYTHONPATH"])))
         return turned
 
     def _command(self, command: Command, root: str, *, setup: bool = False) -> Command:
@@ -221,7 +224,7 @@ class Redirect:
             # These were beside the user's tree, or in it but in no commit.
             elsewhere = not inside(named, tree) or in_environment(named, tree)
             if elsewhere:
-                return named if self._local and os.path.exists(named) else path
+                return named if self._reaches(named) and os.path.exists(named) else path
             if not os.path.normpath(os.path.join(self.subfolder, path)).startswith("../"):
                 return path
         if not inside(real, tree):
@@ -235,7 +238,7 @@ class Redirect:
                 writes = " What the setup writes there lands in your own tree." if setup else ""
                 self._warn(f"Git ignores {real}, so every commit uses it as it is.{writes}")
             return path
-        if not self._local:
+        if not self._reaches(root):
             raise InputError(
                 f"The job names {path} in your own tree, which is not the commit under test.",
                 f"On another cluster, write $BIREME_CHECKOUT{real[len(tree) :]}.",

@@ -1,6 +1,7 @@
 """A sweep's part in the trial loop: start what there is room for, until every cell has its runs."""
 
 import itertools
+import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -44,13 +45,14 @@ class SweepPolicy(Policy[int, SweepRun, SweepResult]):
         return PoolSpec(self._request.jobs or _MOST_AT_ONCE)
 
     def _needs(self, launcher: Launcher) -> dict[int, Need]:
-        nodes, local, loose = launcher.nodes(), launcher.local, not self._request.jobs
+        nodes, backend, loose = launcher.nodes(), launcher.backend, not self._request.jobs
+        inherits = backend.caller(os.environ) is not None
         needs: dict[int, Need] = {}
         builds: dict[str, int] = {}
         for number, cell in enumerate(self._cells):
             job = self._grid.job(cell)
             try:
-                share = share_of(job, nodes, local=local, loose=loose)
+                share = share_of(job, nodes, inherits=inherits, loose=loose)
             except ClusterError as error:
                 self._not_run[str(number)] = error.message
                 if len(self._not_run) == len(self._cells):
@@ -58,10 +60,11 @@ class SweepPolicy(Policy[int, SweepRun, SweepResult]):
                         f"No cell fits the cluster. {cell_name(cell)}: {error.message}", error.hint
                     ) from None
                 continue
-            # On another cluster each run has a copy of the working folder to itself.
-            build = builds.setdefault(repr(job.setup), len(builds)) if local else 0
+            # A shipped folder is a copy that each run has to itself.
+            shared = backend.workspace.path_on_nodes(job.workdir)
+            build = builds.setdefault(repr(job.setup), len(builds)) if shared else 0
             needs[number] = Need(share, build)
-            if loose and takes_callers_gpus(job, nodes, local=local):
+            if loose and takes_callers_gpus(job, nodes, inherits=inherits):
                 text = "The job names no `gpus` and may use them all, so its runs go one at a time."
                 self._warnings[f"{text} -j lifts that."] = None
         return needs

@@ -25,14 +25,14 @@ class Share:
         return max(self.reserved, self.loose) <= 1 + 1e-9
 
 
-def share_of(job: JobSpec, nodes: Sequence[Node], *, local: bool, loose: bool) -> Share:
+def share_of(job: JobSpec, nodes: Sequence[Node], *, inherits: bool, loose: bool) -> Share:
     """Raises ClusterError if the job can never fit. Without `loose`, only reservations count."""
     packing.pack(job, nodes)
     copies = packing.copies(job, nodes)
     reserved = 1 / copies if copies else 0.0
     if not loose:
         return Share(reserved)
-    if takes_callers_gpus(job, nodes, local=local):
+    if takes_callers_gpus(job, nodes, inherits=inherits):
         return Share(reserved, 1.0)
     # A core for each replica, and of one node, since nothing spreads runs that reserve nothing.
     roles = [r for r in job.roles.values() if not r.resources.cpus and not r.resources.gpus]
@@ -40,7 +40,7 @@ def share_of(job: JobSpec, nodes: Sequence[Node], *, local: bool, loose: bool) -
     return Share(reserved, min(sum(role.replicas for role in roles) / cores, 1.0))
 
 
-def takes_callers_gpus(job: JobSpec, nodes: Sequence[Node], *, local: bool) -> bool:
+def takes_callers_gpus(job: JobSpec, nodes: Sequence[Node], *, inherits: bool) -> bool:
     """Two such runs would fill the same GPU, and fail for that. Declared GPUs have no type."""
     named = any(role.resources.gpus is not None for role in job.roles.values())
-    return local and not named and any(node.gpu_types and node.total.gpus for node in nodes)
+    return inherits and not named and any(node.gpu_types and node.total.gpus for node in nodes)

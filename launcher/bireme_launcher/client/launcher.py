@@ -41,7 +41,6 @@ def open_backend(address: str | None) -> Backend:
 class Launcher:
     def __init__(self, address: str | None = None, *, wait_for_nodes: bool = False) -> None:
         self.address = resolve_address(address)
-        self.local = self.address is None
         if wait_for_nodes and self.address is None:
             raise InputError("the local cluster gains no nodes.", "Give --address too.")
         self.wait_for_nodes = wait_for_nodes

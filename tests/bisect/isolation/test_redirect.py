@@ -12,6 +12,8 @@ from bireme_bisect.git.repository import discover
 from bireme_bisect.isolation.redirect import Redirect
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec, Role, Setup
+from bireme_launcher.workspace.in_place import InPlace
+from bireme_launcher.workspace.shipped import Shipped
 
 
 @pytest.fixture
@@ -27,6 +29,7 @@ def tree(repo):
 def redirect(tree, command="true", workdir=None, environ=None, env=None, setup=None, **options):
     job = JobSpec("j", {"r": Role(command)}, str(workdir or tree), env=env or {}, setup=setup)
     environ = environ or {"PATH": os.environ["PATH"]}
+    options.setdefault("workspace", InPlace())
     return Redirect(job, discover(str(tree)), Overlay(), environ, tree.parent / "state", **options)
 
 
@@ -123,7 +126,7 @@ def test_variables(tree):
 
 def test_another_cluster_cannot_be_given_the_users_tree(tree):
     with pytest.raises(InputError, match=r"\$BIREME_CHECKOUT/src/x.py"):
-        redirect(tree, f"python {tree}/src/x.py", local=False)
+        redirect(tree, f"python {tree}/src/x.py", workspace=Shipped())
 
 
 FINDER = """

@@ -13,7 +13,7 @@ def at_once(role, *, gpu_types=(), loose=True):
     """How many runs start together on a machine with 8 CPUs and 4 GPUs."""
     job = from_document({"roles": {"trainer": {"command": "true", **role}}}, Path())
     has = Amounts(8, 4, 2**36)
-    share = share_of(job, [Node("n", "h", has, has, gpu_types)], local=True, loose=loose)
+    share = share_of(job, [Node("n", "h", has, has, gpu_types)], inherits=True, loose=loose)
     return len(list(iter(Schedule({0: Need(share)}, 100, ()).take, None)))
 
 
