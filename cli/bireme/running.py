@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 
-from bireme_jobs.errors import BiremeError, InputError
+from bireme_jobs.errors import BiremeError, InputError, classify
 from bireme_jobs.jobfile import loader
 from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
 from bireme_jobs.plan import Plan
@@ -12,7 +12,6 @@ from bireme_jobs.spec import JobSpec
 from bireme_launcher.client.gather import read_secrets
 from bireme_launcher.client.launcher import Launcher
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
-from bireme_launcher.protocol.calls import classify
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
 from bireme_launcher.store import runs

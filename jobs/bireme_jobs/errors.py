@@ -1,6 +1,7 @@
 """The errors that users see. Each class says whose fault it is."""
 
 import errno
+import os
 
 
 class BiremeError(Exception):
@@ -56,3 +57,20 @@ class InternalError(BiremeError):
             f"this is a bug in Bireme: {summary}",
             f"Please report it, with this traceback.\n{trace}",
         )
+
+
+def classify(error: BaseException) -> BiremeError:
+    """Whose fault an exception is. Only what the system or Ray reports is the cluster's."""
+    if isinstance(error, BiremeError):
+        return error
+    if isinstance(error, OSError):
+        kind = DiskError if error.errno in DiskError.NUMBERS else ClusterError
+        return kind(f"on {os.uname().nodename}: {error}.")
+    import traceback
+
+    # Ray reports some lost connections with plain built-in exceptions, so the type is not enough.
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    origins = [type(error).__module__, *(f.f_globals.get("__name__", "") for f in frames[-1:])]
+    if {"ray", "grpc"} & {o.partition(".")[0] for o in origins} and type(error) is not TypeError:
+        return ClusterError(f"Ray failed: {type(error).__name__}: {error}")
+    return InternalError.of(error)

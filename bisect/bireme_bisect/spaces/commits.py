@@ -14,9 +14,9 @@ from bireme_bisect.search import Graph
 from bireme_bisect.spaces.space import Description, SearchSpace, Untestable
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.bisect_defaults import BisectDefaults
+from bireme_jobs.errors import DiskError
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.store.entry import home
-from bireme_launcher.store.files import DiskError
 
 # Beyond this, weighing every commit that needs no build costs more than it saves.
 _MOST_SHARING = 2000

@@ -14,10 +14,9 @@ from bireme_bisect.sweep.schedule import MOST_FAULTS_OF_A_CELL, Need, Schedule
 from bireme_bisect.trials.loop import Policy, Status, notify
 from bireme_bisect.trials.pool import PoolSpec, RunningTrial, TrialSpec
 from bireme_bisect.trials.record import run_state
-from bireme_jobs.errors import ClusterError
+from bireme_jobs.errors import ClusterError, DiskError
 from bireme_jobs.failures.signature import make_failure
 from bireme_launcher.client.launcher import Launcher
-from bireme_launcher.store.files import DiskError
 
 Progress = Callable[[SweepProgress], None]
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from bireme_bisect.trials.journal import Journal, Record, Result
 from bireme_bisect.trials.pool import Point, Pool, PoolSpec, RunningTrial
-from bireme_jobs.errors import BiremeError, ClusterError, InternalError
+from bireme_jobs.errors import BiremeError, ClusterError, classify
 from bireme_launcher.client.launcher import Launcher
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
 from bireme_launcher.store.entry import Entry
@@ -99,7 +99,7 @@ def carry_out(
             loop = _Loop(journal, new_policy(), stop)
             return loop.run()
         except Exception as raised:
-            error = raised if isinstance(raised, BiremeError) else InternalError.of(raised)
+            error = classify(raised)
             # The policy may be the very thing that is broken.
             if not (loop and loop.fail(error)):
                 with suppress(BiremeError):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from bireme_jobs.errors import ClusterError
+from bireme_jobs.errors import ClusterError, classify
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plan import Bundle, Plan
 from bireme_jobs.scheduling import planning
@@ -18,7 +18,6 @@ from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.controller.preparation import Preparation
 from bireme_launcher.controller.restart import Outcome, Restart, RestartPolicy
 from bireme_launcher.controller.stopping import StopRequest
-from bireme_launcher.protocol.calls import classify
 from bireme_launcher.protocol.cluster import LOOPBACK
 from bireme_launcher.protocol.launch import Launch
 from bireme_launcher.result import RunResult, State

@@ -10,11 +10,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from bireme_jobs.errors import ClusterError, DiskError, NodeLost
+from bireme_jobs.errors import ClusterError, DiskError, NodeLost, classify
 from bireme_jobs.plan import Grant
 from bireme_jobs.scheduling import planning
 from bireme_launcher.controller.allocation import Allocation
-from bireme_launcher.protocol.calls import Call, Endpoint, R, classify, in_thread
+from bireme_launcher.protocol.calls import Call, Endpoint, R, in_thread
 from bireme_launcher.protocol.launch import Launch
 from bireme_launcher.protocol.node import Begin, End, MovePorts, NodeUpdate, Poll
 from bireme_launcher.result import Host

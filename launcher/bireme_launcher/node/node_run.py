@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from bireme_jobs.errors import classify
 from bireme_jobs.plan import ReplicaPlan
 from bireme_jobs.scheduling.planning import thread_counts
 from bireme_jobs.spec import Command
@@ -19,7 +20,7 @@ from bireme_launcher.node.outbox import Outbox
 from bireme_launcher.node.ports import accepts
 from bireme_launcher.node.processes import Processes
 from bireme_launcher.protocol import node as calls
-from bireme_launcher.protocol.calls import Service, classify
+from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.launch import Caller
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.files import remove

@@ -10,15 +10,17 @@ class Counter(Service):
 total = endpoint.ask(Add(2))               # from any process that can reach a Counter
 """
 
-import os
 import threading
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
 
-from bireme_jobs.errors import BiremeError, ClusterError, DiskError, InternalError, NodeLost
+from bireme_jobs.errors import (
+    BiremeError,
+    NodeLost,
+    classify,
+)
 
 R = TypeVar("R")
 S = TypeVar("S")
@@ -92,21 +94,6 @@ class Service(Endpoint):
             if handler := service._handlers.get(kind):
                 return cast(R, handler(service, call))
         raise LookupError(f"{type(self).__name__} has no handler for {kind.__name__}")
-
-
-def classify(error: BaseException) -> BiremeError:
-    """Whose fault an exception is. Only what the system or Ray reports is the cluster's."""
-    if isinstance(error, BiremeError):
-        return error
-    if isinstance(error, OSError):
-        kind = DiskError if error.errno in DiskError.NUMBERS else ClusterError
-        return kind(f"on {os.uname().nodename}: {error}.")
-    # Ray reports some lost connections with plain built-in exceptions, so the type is not enough.
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    origins = [type(error).__module__, *(f.f_globals.get("__name__", "") for f in frames[-1:])]
-    if {"ray", "grpc"} & {o.partition(".")[0] for o in origins} and type(error) is not TypeError:
-        return ClusterError(f"Ray failed: {type(error).__name__}: {error}")
-    return InternalError.of(error)
 
 
 def in_thread(work: Callable[[], R]) -> Future[R]:

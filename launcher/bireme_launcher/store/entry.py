@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Literal
 
 from bireme_jobs.errors import InputError
-from bireme_launcher.store.files import Journal as Journal
 from bireme_launcher.store.files import read_json, remove, try_lock, write_json, writing
 from bireme_launcher.store.private import private_folder
 

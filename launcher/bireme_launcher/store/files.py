@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bireme_jobs.errors import DiskError as DiskError
-from bireme_jobs.errors import InputError
+from bireme_jobs.errors import DiskError, InputError
 from bireme_jobs.plain import to_plain
 
 # Size and time of last change. A list, as JSON gives it back.

@@ -6,12 +6,19 @@ import threading
 
 import pytest
 
-from bireme_jobs.errors import ClusterError, DiskError, InputError, InternalError, NodeLost
+from bireme_jobs.errors import (
+    ClusterError,
+    DiskError,
+    InputError,
+    InternalError,
+    NodeLost,
+    classify,
+)
 from bireme_launcher.cluster import rpc
 from bireme_launcher.node.agent import Agent
 from bireme_launcher.node.node_run import NodeRun
 from bireme_launcher.protocol import node
-from bireme_launcher.protocol.calls import Call, Service, classify
+from bireme_launcher.protocol.calls import Call, Service
 from bireme_launcher.protocol.cluster import Release, Reserve
 from bireme_launcher.workspace.mirror import Blobs
 from bireme_launcher.workspace.transfer import Files
