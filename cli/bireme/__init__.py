@@ -6,12 +6,9 @@
 ('succeeded', 0.12)
 """
 
-import ast
-import functools
 import importlib
 from typing import TYPE_CHECKING
 
-# The public names. Each is imported at its first use, so that a command loads only what it needs.
 if TYPE_CHECKING:
     from bireme.bisecting import bisect as bisect
     from bireme.bisecting import resume_bisect as resume_bisect
@@ -63,25 +60,35 @@ if TYPE_CHECKING:
     from bireme_launcher.result import ReplicaResult as ReplicaResult
     from bireme_launcher.result import RunResult as RunResult
 
+# Each is imported at its first use, so that a command loads only what it needs.
+_MODULES = {
+    "bireme.bisecting": "bisect resume_bisect",
+    "bireme.reporting": "Report report",
+    "bireme.running": "load plan run",
+    "bireme.stored": "Listed delete list_stored status stop",
+    "bireme.sweeping": "resume_sweep sweep",
+    "bireme_bisect.bisection.result": "BisectResult Culprit OtherFailure Point Revert Run",
+    "bireme_bisect.git.details": "CommitDetails",
+    "bireme_bisect.sweep.result": "Cell Finding Separation SweepProgress SweepResult SweepRun",
+    "bireme_jobs.errors": "BiremeError ClusterError InputError InternalError",
+    "bireme_jobs.failures.diagnose": "diagnose",
+    "bireme_jobs.failures.model": "Diagnosis Failure",
+    "bireme_jobs.plan": "Amounts Bundle Plan ReplicaPlan",
+    "bireme_jobs.spec": "BisectDefaults Expectation JobSpec Resources Role Setup",
+    "bireme_launcher.result": "GpuUse Host Layer ReplicaResult RunResult",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
-@functools.cache
-def _homes() -> dict[str, str]:
-    """The module of each name above, read from this file so that there is only one list."""
-    with open(__file__, "rb") as file:
-        block = next(node for node in ast.parse(file.read()).body if isinstance(node, ast.If))
-    imports = (node for node in block.body if isinstance(node, ast.ImportFrom))
-    return {alias.name: str(node.module) for node in imports for alias in node.names}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("bireme")
-    if name == "__all__":
-        return __dir__()
-    if name not in _homes():
+    if name not in _HOMES:
         raise AttributeError(f"module 'bireme' has no attribute {name!r}")
-    return getattr(importlib.import_module(_homes()[name]), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return list(_homes())
+    return __all__

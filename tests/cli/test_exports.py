@@ -1,8 +1,10 @@
 """Whatever a caller is given, or must give, can be named from `bireme` alone."""
 
+import re
 import subprocess
 import sys
 import typing
+from pathlib import Path
 
 import bireme
 
@@ -45,3 +47,9 @@ from bireme.sweeping import SweepProgress as same
 assert SweepProgress is same and callable(bisect)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_type_checkers_see_the_same_names():
+    source = Path(bireme.__file__).read_text()
+    imported = re.findall(r"(?m)^    from (\S+) import (\w+) as \2$", source)
+    assert {name: module for module, name in imported} == bireme._HOMES

@@ -12,6 +12,8 @@ from compat import RELEASES, STORED, samples
 from compat.tour import make_repository
 from support.cli import Bireme
 
+pytestmark = pytest.mark.slow
+
 # Three more, "prepared", "swept" and "closed", pass from a node to its controller and end there.
 TAGS = {"waiting", "planned", "attempted", "started", "ready", "measured", "placed"}
 TAGS |= {"dumping", "stopping", "exited", "fault", "warned", "diagnosed", "ended"}

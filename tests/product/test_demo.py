@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from support import ROOT
 
 
+@pytest.mark.slow
 def test_the_demo_trains_blames_the_pserver_and_finds_the_commit():
     done = subprocess.run(
         [sys.executable, ROOT / "configs/demo/demo.py"], capture_output=True, text=True

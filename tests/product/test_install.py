@@ -47,6 +47,7 @@ def addresses(trace):
         yield name, getattr(address, "ipv4_mapped", None) or address
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_init_and_run_work_and_reach_nothing_beyond_loopback(source, venv, tmp_path, origin):
     if not shutil.which("strace"):

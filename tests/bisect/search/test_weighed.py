@@ -30,6 +30,8 @@ from support.worlds import (
     value,
 )
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.filterwarnings("error")
 WEIGHED = [Mode.DEFAULT, Mode.TRUST_FAILURES, Mode.METRIC]
 METRIC = Settings(Mode.METRIC)

@@ -77,6 +77,7 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_of_a_log_reads_the_same(spelling):
     # A stream with a prefix for each replica has no second level of them.
@@ -221,6 +222,7 @@ def test_view():
     assert "only an echo" in shown(diagnose([LOGS / "brpc-refused.log"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", range(0, 700, 35))
 def test_error_across_a_block_boundary_far_from_the_end(shift):
     log = b"x" * (3 * BLOCK - shift - 1) + b"\n" + text("glog-check").encode()

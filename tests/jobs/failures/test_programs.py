@@ -15,6 +15,8 @@ from bireme_jobs.failures.reader import read_stalled
 from bireme_jobs.failures.signature import similar
 from support.logs import read_log
 
+pytestmark = pytest.mark.slow
+
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
 PYTHONS = {path.parts[-3]: str(path) for path in sorted(PYENV.glob("versions/*/bin/python"))}
 PYTHONS = PYTHONS or {sys.version.split()[0]: sys.executable}

@@ -40,6 +40,7 @@ def elsewhere(text, random, folder):
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log", OWN + REAL, ids=lambda path: path.stem)
 @settings(max_examples=8, deadline=None, database=None)
 @given(random=st.randoms(use_true_random=True), folder=FOLDERS)

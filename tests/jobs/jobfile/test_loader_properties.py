@@ -13,6 +13,8 @@ from bireme_jobs.jobfile.document import to_document
 from bireme_jobs.jobfile.loader import from_document, load, with_overrides
 from bireme_jobs.jobfile.schema import JOB, ROLE, json_schema
 
+pytestmark = pytest.mark.slow
+
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)

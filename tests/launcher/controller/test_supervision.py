@@ -234,6 +234,7 @@ def test_sigkill_leaves_no_process_and_nothing_reserved(fresh_bireme, tmp_path, 
     bireme.run(write_job(tmp_path, {"roles": {"trainer": everything}}), timeout=45)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(why_not(), reason="a small disk needs the right to mount (root)")
 def test_a_full_disk_loses_nothing_stored(tmp_path):
     disk = tmp_path / "disk"

@@ -95,6 +95,7 @@ EXTREMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", EXTREMES)
 def test_extremes_make_a_small_tidy_page(chromium, home, tmp_path, case):
     make, words = EXTREMES[case]
