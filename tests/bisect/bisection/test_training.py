@@ -12,16 +12,18 @@ ENDS = ("--good", "c0", "--bad", "main")
 SMALL = ("--set", "roles.pserver.replicas=1", "--set", "roles.trainer.replicas=1")
 
 
-def test_a_planted_loss_regression(bisect, repo):
+def test_a_planted_loss_regression(bisect, repo, tmp_path):
     template = ROOT / "jobs/bireme_jobs/jobfile/template"
     script = (template / "train.py").read_text()
     seeded, rate = 'random.Random(int(os.environ["BIREME_INDEX"]))', "LEARNING_RATE = 0.05"
     assert seeded in script and rate in script
-    script = script.replace(seeded, "random.Random()")
+    # Each run has other data, and every bisect the same runs.
+    count = f"(runs := open({str(tmp_path / 'runs')!r}, 'ab')).write(b'.') + runs.tell()"
+    script = script.replace(seeded, f"random.Random({count})")
     slow = script.replace(rate, "LEARNING_RATE = 0.014")
     job = (template / "job.yaml").read_text().replace("python3", f"{sys.executable} -S")
     repo.line(16, lambda i: {"job.yaml": job, "train.py": slow if i >= 10 else script})
-    flags = ("--set", "env.STEPS=40", "--metric", "loss", "--confidence=0.999", "-j2")
+    flags = ("--set", "env.STEPS=40", "--metric", "loss", "--confidence=0.999", *SMALL)
     (culprit,) = bisect(*ENDS, "--job", "job.yaml", *flags)["culprits"]
     assert culprit["commit"] == repo["c10"]
     # The job expects less than 0.05, and the runs that miss that give their value all the same.

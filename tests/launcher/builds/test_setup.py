@@ -2,12 +2,12 @@
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.cli import wait_until, write_job
+from support.git import git
 
 needs_compiler = pytest.mark.skipif(
     not (shutil.which("cc") and shutil.which("make")), reason="no cc and make"
@@ -29,10 +29,7 @@ class Repo:
         self.git("init", "-q")
 
     def git(self, *words):
-        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *words]
-        return subprocess.run(
-            command, cwd=self.path, check=True, capture_output=True, text=True
-        ).stdout
+        return git(self.path, *words)
 
     def commit(self, files):
         for name, text in files.items():

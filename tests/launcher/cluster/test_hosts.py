@@ -9,6 +9,7 @@ import pytest
 
 from support import ROOT
 from support.cli import wait_until, write_job
+from support.git import git
 from support.hosts import World, why_not
 from support.processes import descendants, marked, stubborn_job, wait_until_gone
 
@@ -65,11 +66,6 @@ def on_laptop(cluster, tmp_path):
 
 def everywhere(command, **keys):
     return {"roles": {"trainer": {"replicas": 3, "spread": True, "command": command}}, **keys}
-
-
-def git(folder, *words):
-    who = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    return subprocess.check_output(["git", *who, *words], cwd=folder, text=True).strip()
 
 
 def test_the_nodes_have_no_bireme_and_cannot_see_our_files(cluster, user):

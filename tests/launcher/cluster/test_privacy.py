@@ -14,6 +14,7 @@ import pytest
 from bireme_jobs.errors import ClusterError
 from bireme_launcher.store.private import private_folder
 from support.cli import Bireme, wait_until, write_job
+from support.git import git
 
 NOBODY = 65534
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as a second user")
@@ -54,8 +55,8 @@ class MakesFolder:
 
 def test_all_that_we_make_is_private_whatever_the_umask(fresh_bireme, tmp_path):
     job = write_job(tmp_path, {"setup": "true", "roles": {"t": {"command": "true"}}})
-    git = "git init -q && git add . && git -c user.name=T -c user.email=t@example.com commit -qm a"
-    assert os.system(f"cd {tmp_path} && {git}") == 0
+    for words in ("init", "add .", "commit -m one"):
+        git(tmp_path, *words.split())
     fresh_bireme.run(job, umask=0)
     fresh_bireme.run(job, "--commit", "HEAD", "--repo", f"file://{tmp_path}", umask=0)
     folder, home = temp_folder(fresh_bireme), fresh_bireme.home
