@@ -29,7 +29,7 @@ class BisectDefaults:
     )
     deterministic: bool = option(False, "switch", VERDICT, "Trust every result.")
     trust_failures: bool = option(
-        False, "switch", VERDICT, "A pass may be luck, but good commits never fail."
+        False, "switch", VERDICT, "Bad commits may pass, but good ones never fail."
     )
     match: str | None = option(
         None, "regex", VERDICT, "The failure is one whose logs match.", "REGEX"
@@ -41,7 +41,7 @@ class BisectDefaults:
         None, "text", VERDICT, "Look for a shift in a number.", "NAME[=REGEX]"
     )
     confidence: float | None = option(
-        None, "confidence", COST, "Stop when this sure. Default: 0.95.", "P", resume=True
+        None, "confidence", COST, "Stop at this confidence. Default: 0.95.", "P", resume=True
     )
     max_runs: int | None = option(
         None, "count", COST, "Stop after this many runs in all. Default: 2000.", "N", resume=True
@@ -60,5 +60,5 @@ class BisectDefaults:
     )
     all: bool = option(False, "switch", VERDICT, "Find every change along the range.")
     verify_revert: bool = option(
-        False, "switch", VERDICT, "Check that reverting the culprit cures it."
+        False, "switch", VERDICT, "Check that reverting the culprit fixes it."
     )

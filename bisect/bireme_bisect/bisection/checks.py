@@ -90,5 +90,5 @@ def _check_pattern(name: str, pattern: str) -> re.Pattern[str]:
     except re.error as error:
         raise InputError(
             f"{name}: {pattern} is not a regular expression: {error}.",
-            "Put a backslash before ( [ * + ? where they stand for themselves.",
+            "Put a backslash before ( [ * + ? to match them literally.",
         ) from None

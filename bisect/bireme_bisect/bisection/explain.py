@@ -76,7 +76,7 @@ class Explainer:
     def _unfinished(self, limit: str) -> Answer:
         session, resume = self._session, f"bireme resume {self._result.id}"
         if limit == "stopped":
-            return Answer("inconclusive", limit, "Stopped.", f"`{resume}` goes on from here.")
+            return Answer("inconclusive", limit, "Stopped.", f"Run `{resume}` to continue.")
         spent = f"{session.max_runs} runs"
         if limit == "max_time":
             spent = format_duration(round(session.max_time or 0, 3))
@@ -84,7 +84,7 @@ class Explainer:
             "inconclusive",
             limit,
             f"The budget of {spent} is spent.",
-            f"`{resume}` goes on with as much again; --max-runs and --max-time set other totals.",
+            f"`{resume}` grants as much again; --max-runs and --max-time set other totals.",
         )
 
     def _untestable_end(self, trial: Trial) -> Answer:
@@ -99,11 +99,11 @@ class Explainer:
             message = f"{end} cannot start the test"
             hint = self._missing(trial)
             if self._result.fix and not rules.metric:
-                hint += " If this is the failure that was mended, name it with --match."
+                hint += " If this is the failure that was fixed, name it with --match."
         elif trial.state == "failed" and rules.metric:
             message = f"{end} fails, and a failed run gives no value of {self._result.metric}"
             hint = (
-                "To find where it began or ceased to fail, leave out --metric. To follow the "
+                "To find where it started or stopped failing, leave out --metric. To follow the "
                 "number, have the command exit 0. "
                 f"`bireme logs {self._run(trial)}` shows its output."
             )
@@ -143,14 +143,14 @@ class Explainer:
                 f"and the {self._new} end, {new}, {now}.",
                 "Give the good value first."
                 if result.key
-                else f"To find the commit that {'broke' if result.fix else 'mended'} it, use "
+                else f"To find the commit that {'broke' if result.fix else 'fixed'} it, use "
                 f"{flags.format(self._short(self._space.old_ends[0]), new)}.",
             )
         if result.metric:
             level = f" (about {state.old:.4g})" if state.old is not None else ""
             return (
                 f"Both ends behave alike: {result.metric} is the same at {old} and {new}{level}.",
-                "Check that the job runs the code under test, or try ends that lie further apart.",
+                "Check that the job runs the code under test, or try a wider range.",
             )
         if self._options.all:
             return (

@@ -85,7 +85,7 @@ class BisectJournal(Journal[Request, Trial, BisectResult]):
             state="stopped",
             reason="stopped",
             message=KILLED,
-            hint=f"`bireme resume {result.id}` goes on from there.",
+            hint=f"Run `bireme resume {result.id}` to continue.",
             runs=sum(trial.counts for trial in trials),
             builds=sum(trial.builds for trial in trials),
             running=(),

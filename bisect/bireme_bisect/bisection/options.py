@@ -50,7 +50,7 @@ class JobFlags:
 
     setup: str | None = option(None, "text", JOB, "Builds a commit; its failure is a skip.", "CMD")
     inputs: tuple[str, ...] = option(
-        (), "text", COST, "Commits that agree in these files share a build.", "GLOB"
+        (), "text", COST, "Reuse a build while these files are unchanged.", "GLOB"
     )
     timeout: float | None = option(
         None, "duration", JOB, "A run that takes longer has hung.", "TIME"

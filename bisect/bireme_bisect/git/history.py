@@ -54,7 +54,7 @@ def find_ends(repository: Repository, old: Sequence[str], new: str, flags: tuple
     if tip in bases:
         later = next(name for c, name in olds.items() if tip in merge_bases(repository, (c,), tip))
         other = "--broken {0} --fixed {1}" if flags[0] == "--good" else "--good {0} --bad {1}"
-        sought = "mended" if flags[0] == "--good" else "broke"
+        sought = "fixed" if flags[0] == "--good" else "broke"
         raise InputError(
             f"The ends are swapped: {flags[1]} {new} is an ancestor of {flags[0]} {later}.",
             f"Swap them, or find the commit that {sought} it with {other.format(new, later)}.",

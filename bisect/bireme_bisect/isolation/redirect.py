@@ -89,7 +89,7 @@ class Redirect:
                 f"Run the bisect from {self._tree}, and build with --setup.",
             )
         self._kept.append(self._workdir)
-        self._warn(f"Git ignores the working folder {self._workdir}, so it is held still.")
+        self._warn(f"Git ignores the working folder {self._workdir}, so all commits share it.")
         return None
 
     def apply(self, root: str) -> tuple[JobSpec, dict[str, str]]:

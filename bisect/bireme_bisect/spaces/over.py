@@ -29,7 +29,7 @@ def parse_over(over: str) -> tuple[str, range | list[str]]:
             "List other values in their order, with commas between.",
         )
     if "" in values:
-        raise InputError(f"--over: {text} has an empty value.", "Remove the spare comma.")
+        raise InputError(f"--over: {text} has an empty value.", "Remove the extra comma.")
     if repeated := next((value for i, value in enumerate(values) if value in values[:i]), None):
         raise InputError(f"--over: {repeated} is listed twice.", "Give each value once, in order.")
     return key, values

@@ -185,7 +185,7 @@ class _Loop(Generic[Point, Record, Result]):
             if self._faults >= self._policy.most_faults + slots - 1:
                 raise ClusterError(
                     f"The cluster lost {self._faults} runs in a row: {trial.description}",
-                    f"When it is well again, `bireme resume {self._entry.id}` goes on.",
+                    f"Once that is fixed, run `bireme resume {self._entry.id}`.",
                 )
 
     def _publish(self, running: Sequence[RunningTrial[Point]], changed: bool) -> None:

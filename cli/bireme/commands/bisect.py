@@ -30,7 +30,7 @@ def _flags(options: Iterable[Option]) -> Iterator[Parameter]:
             None if option.several else option.default,
             f"{option.long}/{option.negation}" if option.negation else option.long,
             *([option.short] if option.short else []),
-            help=option.help + (" Repeats." if option.several else ""),
+            help=option.help + (" Repeatable." if option.several else ""),
             metavar=option.metavar,
             rich_help_panel=option.panel,
             show_default=False,
@@ -40,7 +40,7 @@ def _flags(options: Iterable[Option]) -> Iterator[Parameter]:
 
 
 _JOB = Option("job", None, "text", JOB, "A job file, in place of a command.", "JOB")
-_CHANGED = "Go on although the virtualenv, the program or a variable has changed."
+_CHANGED = "Continue although the virtualenv, the program or a variable has changed."
 _ACCEPT = Option("accept_environment", False, "switch", JOB, _CHANGED)
 
 
@@ -82,7 +82,7 @@ def resume(
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
-    """Go on with a bisect or sweep that was stopped or killed, or that spent its budget."""
+    """Continue a bisect or sweep that was stopped or killed, or that reached its limit."""
     from bireme_launcher.store.entry import Entry
 
     if Entry.find(identity).kind == "sweep":

@@ -32,7 +32,7 @@ AddressOption = Annotated[
     ),
 ]
 DetachOption = Annotated[
-    bool, typer.Option("--detach", "-d", help="Answer at once and go on in the background.")
+    bool, typer.Option("--detach", "-d", help="Return at once, and run in the background.")
 ]
 
 

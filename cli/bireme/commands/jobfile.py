@@ -24,7 +24,7 @@ def validate(job: JobArgument, overrides: SetOption = None, as_json: JsonOption 
 
 
 def init(
-    folder: Annotated[str, typer.Argument(metavar="[DIR]", help="Created if need be.")] = ".",
+    folder: Annotated[str, typer.Argument(metavar="[DIR]", help="Created if missing.")] = ".",
     as_json: JsonOption = False,
 ) -> None:
     """Write a small trainer/pserver job that runs as it is."""

@@ -22,7 +22,7 @@ def run(
     ] = False,
     detach: DetachOption = False,
     commit: Annotated[
-        str | None, typer.Option(metavar="REV", help="Run on that commit, in a checkout of ours.")
+        str | None, typer.Option(metavar="REV", help="Run on that commit, in its own checkout.")
     ] = None,
     repo: Annotated[
         str | None, typer.Option(metavar="PATH_OR_URL", help="The repository of --commit.")
@@ -35,7 +35,7 @@ def run(
         ),
     ] = False,
     quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Leave the replicas' output to their logs.")
+        bool, typer.Option("--quiet", "-q", help="Do not print the replicas' output.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:

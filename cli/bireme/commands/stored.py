@@ -71,7 +71,7 @@ def _show(result: "Result", as_json: bool) -> None:
 
 
 def status(identity: IdArgument = "last", as_json: JsonOption = False) -> None:
-    """Show how a run, bisect or sweep stands."""
+    """Show the status of a run, bisect or sweep."""
     from bireme import stored
 
     _show(stored.status(identity), as_json)
@@ -109,7 +109,7 @@ def logs(
         typer.Argument(metavar="[ROLE[.INDEX]]", help="One role or replica, or `setup`."),
     ] = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on printing until the run ends.")
+        bool, typer.Option("--follow", "-f", help="Keep printing until the run ends.")
     ] = False,
     attempt: Annotated[
         int | None, typer.Option(metavar="N", help="An earlier attempt, counted from 0.")

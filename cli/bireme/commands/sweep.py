@@ -22,16 +22,15 @@ def sweep(
     over: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEY=VALUES", help="A job key and its values, V1,V2,... or LOW..HIGH. Repeats."
+            metavar="KEY=VALUES",
+            help="A job key and its values, V1,V2,... or LOW..HIGH. Repeatable.",
         ),
     ] = None,
     repeat: Annotated[int, typer.Option(metavar="N", help="Runs of each cell.")] = 1,
     overrides: SetOption = None,
     jobs: Annotated[
         int | None,
-        typer.Option(
-            "--jobs", "-j", metavar="N", help="Runs at a time. Default: as there is room for."
-        ),
+        typer.Option("--jobs", "-j", metavar="N", help="Runs at a time. Default: as many as fit."),
     ] = None,
     address: AddressOption = None,
     detach: DetachOption = False,

@@ -150,7 +150,7 @@ class Controller:
             for node, error in self._context.launch.workspace.collect_output(live, output).items():
                 nodes.lost.add(node)  # and so it keeps its files
                 host = nodes.grants[node].host
-                self._warn(f"$BIREME_OUTPUT was not brought home from {host}: {error.message}")
+                self._warn(f"$BIREME_OUTPUT could not be copied back from {host}: {error.message}")
             for warning in review.warnings(self._job, self._recorder.history.result()):
                 self._warn(warning)
         return state
