@@ -15,9 +15,7 @@ from bireme_bisect.search import (
 )
 from support.worlds import ancestry, culprits, drive, passed, random_graph, result, skip, value
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 PLACES = (40, 101, 170)
 
 

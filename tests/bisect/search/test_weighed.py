@@ -30,9 +30,7 @@ from support.worlds import (
     value,
 )
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error")]
 WEIGHED = [Mode.DEFAULT, Mode.TRUST_FAILURES, Mode.METRIC]
 METRIC = Settings(Mode.METRIC)
 
