@@ -8,7 +8,7 @@ from bireme import stored
 from bireme_jobs.errors import InputError
 from bireme_jobs.plan import Amounts
 from bireme_launcher.cluster.local import lifecycle
-from bireme_launcher.cluster.local.machine import IDLE, Settings
+from bireme_launcher.cluster.local.lifecycle import IDLE, Settings
 from bireme_launcher.protocol.cluster import ListNodes
 
 # Far more than any machine has, and few enough to list.

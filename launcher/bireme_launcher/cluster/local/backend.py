@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from bireme_jobs.plan import Node
 from bireme_launcher.cluster.backend import Backend
 from bireme_launcher.cluster.local import lifecycle
-from bireme_launcher.cluster.local.machine import Machine, Settings
+from bireme_launcher.cluster.local.lifecycle import Settings
 from bireme_launcher.cluster.rpc import RpcClient
 from bireme_launcher.protocol.cluster import ListNodes
 from bireme_launcher.protocol.launch import Caller, Launch, ProcessAttributes
@@ -29,6 +29,8 @@ class LocalBackend(Backend):
         return False
 
     def preview_nodes(self, visible_gpus: str | None) -> Sequence[Node]:
+        from bireme_launcher.cluster.local.machine import Machine
+
         cpus = gpus = None
         if running := lifecycle.find():
             with contextlib.closing(running.client):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import json
 import os
 import shutil
@@ -17,8 +18,8 @@ from typing import Any
 from bireme_jobs.plain import from_plain
 from bireme_launcher.cluster import rpc
 from bireme_launcher.cluster.local.head import Head
-from bireme_launcher.cluster.local.lifecycle import SetIdle
-from bireme_launcher.cluster.local.machine import Machine, Settings
+from bireme_launcher.cluster.local.lifecycle import SetIdle, Settings
+from bireme_launcher.cluster.local.machine import Machine
 from bireme_launcher.protocol.calls import Service
 from bireme_launcher.store.private import peer_is_us
 
@@ -97,6 +98,7 @@ class Daemon(Service):
 def main() -> None:
     if os.fork():  # so that it is no child of the command that needed it first
         os._exit(0)
+    gc.set_threshold(100_000)  # importing Ray makes many objects and no garbage
     told = json.loads(sys.argv[1])
     folder, settings = Path(told["folder"]), from_plain(Settings, told["settings"])
     listener = socket.socket(fileno=told["listener"])
@@ -105,6 +107,8 @@ def main() -> None:
     os.chdir(folder)
     try:
         daemon = Daemon(folder, settings, Path(told["record"]))
+        gc.freeze()
+        gc.set_threshold(700)
         signal.signal(signal.SIGTERM, lambda *_: daemon.ending.set())
         daemon.run(listener)
     except Exception as error:

@@ -18,7 +18,6 @@ import bireme_launcher
 from bireme_jobs.errors import ClusterError, NodeLost
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_launcher.cluster.local import temp_folder
-from bireme_launcher.cluster.local.machine import Settings
 from bireme_launcher.cluster.rpc import RpcClient
 from bireme_launcher.protocol.calls import Call, wait_for
 from bireme_launcher.protocol.launch import digest
@@ -28,6 +27,16 @@ from bireme_launcher.store.private import peer_is_us, private_folder
 
 # All that the cluster takes from whoever starts it. Replicas get their own caller's variables.
 _PASSED_ON = ("PATH", "HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHON", "COVERAGE_")
+IDLE = 300.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    # None: what the machine has.
+    cpus: int | None = None
+    gpus: int | None = None
+    idle: float = IDLE
+    visible_gpus: str | None = None
 
 
 @dataclass(frozen=True)

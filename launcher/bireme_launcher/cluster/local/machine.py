@@ -8,19 +8,9 @@ from pathlib import Path
 
 from bireme_jobs.plan import Amounts, Node
 from bireme_launcher.cluster.local.gpus import GpuLedger
+from bireme_launcher.cluster.local.lifecycle import Settings
 from bireme_launcher.node import gpu_usage
 from bireme_launcher.protocol.cluster import LOOPBACK
-
-IDLE = 300.0
-
-
-@dataclass(frozen=True)
-class Settings:
-    # None: what the machine has.
-    cpus: int | None = None
-    gpus: int | None = None
-    idle: float = IDLE
-    visible_gpus: str | None = None
 
 
 @dataclass(frozen=True)
