@@ -10,27 +10,39 @@ import struct
 import tempfile
 from pathlib import Path
 
-from bireme_jobs.errors import ClusterError
+from bireme_jobs.errors import ClusterError, DiskError
+
+_HINT = "Point BIREME_HOME, or on a cluster's node BIREME_NODE_HOME, at a folder of your own."
 
 
 def private_folder(path: Path) -> Path:
-    """Make the folder if need be, and close it to others. One of another user's is refused."""
-    # The folders above it follow the umask, except that nobody else may replace it.
-    for parent in reversed(path.parents):
-        if not os.path.lexists(parent):
-            parent.mkdir(mode=0o755, exist_ok=True)
-    path.mkdir(mode=0o700, exist_ok=True)
+    """Make the folder if need be, and close it to others.
+
+    It is refused if another user owns it, or owns the folder above and so can replace it.
+    """
+    try:
+        for parent in reversed(path.parents):
+            if not os.path.lexists(parent):
+                parent.mkdir(
+                    mode=0o755, exist_ok=True
+                )  # not writable by others, whatever the umask
+        _check_owners(path.parent, {path.parent.stat().st_uid} - {0})
+        path.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        kind = DiskError if error.errno in DiskError.NUMBERS else ClusterError
+        raise kind(f"cannot write {path}: {error.strerror}.", _HINT) from error
     # Whoever owns a link can point it elsewhere, which only root is trusted with.
-    others = ({path.lstat().st_uid} - {0} | {path.stat().st_uid}) - {os.geteuid()}
-    if others and others != {_owner_of_our_files(path)}:
-        raise ClusterError(
-            f"{path} belongs to another user, who could read or change what we keep there.",
-            "Point BIREME_HOME, or on a cluster's node BIREME_NODE_HOME, at a folder of your own.",
-        )
+    _check_owners(path, {path.lstat().st_uid} - {0} | {path.stat().st_uid})
     if path.stat().st_mode & 0o077:
         with contextlib.suppress(PermissionError):  # some file systems have no modes
             path.chmod(0o700)
     return path
+
+
+def _check_owners(path: Path, owners: set[int]) -> None:
+    if (others := owners - {os.geteuid()}) and others != {_owner_of_our_files(path)}:
+        why = "who could read or change what we keep there"
+        raise ClusterError(f"{path} belongs to another user, {why}.", _HINT)
 
 
 def _owner_of_our_files(folder: Path) -> int | None:

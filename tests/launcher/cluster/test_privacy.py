@@ -64,8 +64,7 @@ def test_all_that_we_make_is_private_whatever_the_umask(fresh_bireme, tmp_path):
     passed = {home / "cache", home / "cluster"}
     closed = {path for parent in (home, *passed) for path in parent.iterdir()} - passed
     assert {"runs", "checkouts", "repositories", "builds", "support"} <= {p.name for p in closed}
-    assert {mode(path) for path in passed} == {0o755}
-    assert {mode(path) for path in closed} == {0o700}
+    assert {mode(path) for path in closed | passed} == {0o700}
 
 
 def test_a_folder_that_an_earlier_release_left_open_is_closed(tmp_path):
@@ -75,13 +74,18 @@ def test_a_folder_that_an_earlier_release_left_open_is_closed(tmp_path):
 
 
 @as_root
-def test_another_users_folder_or_link_is_refused(tmp_path):
+def test_another_users_link_is_refused(tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "link").symlink_to("mine")
     os.lchown(tmp_path / "link", NOBODY, NOBODY)
     with pytest.raises(ClusterError, match="belongs to another user"):
         private_folder(tmp_path / "link")
-    theirs = tmp_path / "home/cluster" / os.uname().nodename
+
+
+@as_root
+@pytest.mark.parametrize("name", [".", "cache", "cluster", f"cluster/{os.uname().nodename}"])
+def test_another_users_folder_is_refused(tmp_path, name):
+    theirs = tmp_path / "home" / name
     theirs.mkdir(parents=True)
     os.chown(theirs, NOBODY, NOBODY)
     told = Bireme(tmp_path / "home")("cluster", "up", code=3).stderr

@@ -119,6 +119,8 @@ def find() -> Running | None:
 @contextlib.contextmanager
 def _my_turn() -> Iterator[None]:
     with writing(_folder()):
+        for name in ("cluster", "cache"):
+            private_folder(home() / name)
         file = (private_folder(_folder()) / "start.lock").open("a")
     with file:
         fcntl.flock(file, fcntl.LOCK_EX)
