@@ -3,6 +3,9 @@
 import errno
 import os
 
+# A wrong path or argument says nothing against the machine.
+_OUR_MISTAKES = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EBADF, errno.EINVAL)
+
 
 class BiremeError(Exception):
     """Something that the user can act on: `message` names the cause, `hint` the next step."""
@@ -45,6 +48,7 @@ class InternalError(BiremeError):
     """A bug in Bireme. Neither the job nor the cluster is to blame, so nothing is tried again."""
 
     exit_code = 3
+    PREFIX = "this is a bug in Bireme"
 
     @staticmethod
     def of(error: BaseException) -> "InternalError":
@@ -54,7 +58,7 @@ class InternalError(BiremeError):
         trace = textwrap.indent("".join(traceback.format_exception(error)).rstrip(), "  ")
         summary = f"{type(error).__name__}: {error}".partition("\n")[0]
         return InternalError(
-            f"this is a bug in Bireme: {summary}",
+            f"{InternalError.PREFIX}: {summary}",
             f"Please report it, with this traceback.\n{trace}",
         )
 
@@ -63,7 +67,7 @@ def classify(error: BaseException) -> BiremeError:
     """Whose fault an exception is. Only what the system or Ray reports is the cluster's."""
     if isinstance(error, BiremeError):
         return error
-    if isinstance(error, OSError):
+    if isinstance(error, OSError) and error.errno not in _OUR_MISTAKES:
         kind = DiskError if error.errno in DiskError.NUMBERS else ClusterError
         return kind(f"on {os.uname().nodename}: {error}.")
     import traceback

@@ -59,7 +59,7 @@ class Launcher:
     def submit(
         self, job: JobSpec, entry: Entry, checkout: Checkout | None, environ: Mapping[str, str]
     ) -> bool:
-        """Start a run that outlives this process. False if the cluster cannot controller one."""
+        """Start a run that outlives this process. False if the cluster cannot control one."""
         launch = gather(job, checkout, environ, self.backend)
         return self.backend.submit(launch, entry, wait_for_nodes=self.wait_for_nodes)
 

@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from bireme_jobs.errors import BiremeError, InternalError, NodeLost
+from bireme_jobs.errors import BiremeError, InternalError, NodeLost, classify
 from bireme_jobs.plan import Amounts, Bundle, Node
 from bireme_launcher.node.agent import Agent
 from bireme_launcher.protocol import cluster as calls
@@ -95,7 +95,14 @@ def answer(reference: Any, wait: float | None = None) -> Any:
     try:
         value = ray.get(reference, timeout=wait)
     except RayError as error:
-        if isinstance(error, RayTaskError) or getattr(error, "actor_init_failed", False):
+        # Our code raised there: in a task, or as an actor started. Ray keeps only the first's cause.
+        if isinstance(error, RayTaskError):
+            ours = isinstance(classify(error.cause), InternalError)
+        else:
+            ours = getattr(error, "actor_init_failed", False) and "ray.exceptions." not in str(
+                error
+            )
+        if ours:
             raise InternalError.of(error) from error
         raise
     if isinstance(value, BiremeError):
@@ -128,7 +135,7 @@ class RayCluster(Service):
         if not self._client:
             return survey()
         # Ray's client has no call for what is free on each node.
-        nodes: list[Node] = ray.get(ray.remote(survey).options(num_cpus=0).remote())
+        nodes: list[Node] = answer(ray.remote(survey).options(num_cpus=0).remote())
         return nodes
 
     @Reserve.handler
@@ -215,8 +222,8 @@ class RayCluster(Service):
                     patience[node] -= _BEAT
                     if ray.wait([beat], timeout=0)[0]:
                         beats[node] = None
-                        with contextlib.suppress(RayError):
-                            ray.get(beat)
+                        with contextlib.suppress(RayError, BiremeError):
+                            answer(beat)
                             patience[node] = GIVE_UP
                             held.expires[node] = time.monotonic() + GIVE_UP
                     if patience[node] <= 0:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from bireme_jobs.errors import BiremeError, InternalError, NodeLost
+from bireme_jobs.errors import BiremeError, InternalError, NodeLost, classify
 from bireme_launcher.protocol.calls import Call, Endpoint, R, Service
 from bireme_launcher.protocol.cluster import Release, Reserve
 
@@ -26,18 +26,23 @@ class Channel:
         self._lock = threading.Lock()
 
     def send(self, message: object) -> None:
+        self.write(pickle.dumps(message, protocol=5))
+
+    def write(self, data: bytes) -> None:
         """If the other end has gone, the reader finds that out."""
-        data = pickle.dumps(message, protocol=5)
         with self._lock, contextlib.suppress(OSError):
             self._connection.sendall(len(data).to_bytes(8, "big"), socket.MSG_NOSIGNAL)
             self._connection.sendall(data, socket.MSG_NOSIGNAL)
 
     def __iter__(self) -> Iterator[Any]:
+        return map(pickle.loads, self._frames())
+
+    def _frames(self) -> Iterator[bytes]:
         with contextlib.suppress(OSError, ValueError), self._connection.makefile("rb") as file:
             while size := int.from_bytes(file.read(8), "big"):
                 if len(data := file.read(size)) < size:
                     return
-                yield pickle.loads(data)
+                yield data
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -63,10 +68,12 @@ class RpcClient(Endpoint):
     def _listen(self, why_gone: Callable[[], str]) -> None:
         try:
             for number, value in self._channel:
+                if number is None:  # the other end could not read a request
+                    raise value
                 _settle(self._waiting.pop(number), value)
             ending: BiremeError = NodeLost(why_gone())
         except Exception as error:
-            ending = InternalError.of(error)
+            ending = classify(error)
         with self._lock:
             self._ending = ending
         self.close()
@@ -78,12 +85,16 @@ class RpcClient(Endpoint):
 
     def request(self, verb: str, *arguments: object) -> Future[Any]:
         number, future = next(self._numbers), Future[Any]()
-        with self._lock:
-            if self._ending:
-                future.set_exception(self._ending)
-                return future
-            self._waiting[number] = future
-        self._channel.send((number, verb, arguments))
+        try:
+            frame = pickle.dumps((number, verb, arguments), protocol=5)
+            with self._lock:
+                if self._ending:
+                    raise self._ending
+                self._waiting[number] = future
+        except Exception as error:
+            future.set_exception(classify(error))
+        else:
+            self._channel.write(frame)
         return future
 
     def close(self) -> None:
@@ -128,6 +139,8 @@ def serve(
                 case (Release() as release,):
                     reservations.discard(release.reservation)
             threading.Thread(target=answer, args=request, daemon=True).start()
+    except Exception as error:
+        channel.send((None, InternalError.of(error)))
     finally:
         channel.close()
         on_hangup()

@@ -66,12 +66,15 @@ class Attempt:
         """Kill what is left on every node, and hear the events up to the last."""
         waiting = set(self._nodes.live)
         self._nodes.tell(Sweep())
-        while waiting:
+        while waiting - self._nodes.lost:
             for event in self._context.poll(self._nodes):
-                if isinstance(event, events.Swept | events.Fault):
+                if isinstance(event, events.Swept):
+                    waiting.discard(event.node)
+                    continue
+                self._hear(event)
+                # After any other fault, the node may never finish its sweep.
+                if isinstance(event, events.Fault) and event.kind != "disk_full":
                     waiting -= {event.node}
-                if not isinstance(event, events.Swept):
-                    self._hear(event)
 
     def _catch_up(self) -> None:
         """Hear what happened while we were suspended, before any deadline is judged."""

@@ -26,6 +26,9 @@ from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.recorder import Recorder, Watcher
 from bireme_launcher.store.runs import write_job
 
+# Reads the caller's files again, for they may change while the job queues.
+Regather = Callable[[], Launch] | None
+
 
 class Controller:
     def __init__(
@@ -49,18 +52,14 @@ class Controller:
         self._queued = False
         self._deadline = math.inf
 
-    def run(
-        self, bundles: tuple[Bundle, ...], regather: Callable[[], Launch] | None = None
-    ) -> RunResult:
-        """`regather` reads the caller's files again, for they may change while the job queues."""
-        self._bundles, self._regather = bundles, regather
+    def run(self, bundles: tuple[Bundle, ...], regather: Regather = None) -> RunResult:
         for warning in self._context.launch.warnings:
             self._warn(warning)
         try:
             while True:
-                state = self._guarded(self._try)
+                state = self._guarded(lambda: self._try(bundles, regather))
                 if self._restart(state) is not Restart.SAME_NODES:
-                    state = self._guarded(functools.partial(self._wrap_up, state))
+                    state = self._guarded(functools.partial(self._wrap_up, state), state)
                     self._leave_nodes()
                     # Asked again, since a stop or the deadline may have come meanwhile.
                     if self._restart(state) is not Restart.NEW_NODES:
@@ -75,18 +74,24 @@ class Controller:
         time_left = time.monotonic() < self._deadline and not self._context.stopped()
         return self._policy.decide(self._number, outcome, time_left=time_left)
 
-    def _guarded(self, step: Callable[[], State]) -> State:
+    def _guarded(self, step: Callable[[], State], so_far: State = "running") -> State:
         """Whatever goes wrong becomes the run's failure, under the name of whose fault it is."""
         try:
             return step()
         except Exception as error:
-            self._context.fault = events.Fault.of(classify(error))
-            return self._fail_by_fault()
+            fault, context = events.Fault.of(classify(error)), self._context
+        self._recorder.record(fault)
+        if so_far == "failed":  # its cause stays the one that we name
+            self._warn(fault.message)
+            return so_far
+        # The loss of a node makes later calls fail too, but excuses no bug of ours.
+        context.fault = context.fault if context.fault and fault.of_cluster else fault
+        return self._fail_by_fault()
 
-    def _try(self) -> State:
+    def _try(self, bundles: tuple[Bundle, ...], regather: Regather) -> State:
         context = self._context
         if self._nodes is None:
-            if state := self._take_nodes():
+            if state := self._take_nodes(bundles, regather):
                 return state
             self._deadline = min(self._deadline, time.monotonic() + (self._job.timeout or math.inf))
         assert self._nodes
@@ -103,12 +108,12 @@ class Controller:
         missed = review.of_expectations(self._job, self._recorder.history.result())
         return self._fail(missed) if missed.failure else "succeeded"
 
-    def _take_nodes(self) -> State | None:
+    def _take_nodes(self, bundles: tuple[Bundle, ...], regather: Regather) -> State | None:
         """Queue for nodes and get them ready. A state means that the attempt ends here."""
         context, allocation = self._context, self._allocation
         context.fault = None
         try:
-            bundles = allocation.lay_out(context.launch) if self._number else self._bundles
+            bundles = allocation.lay_out(context.launch) if self._number else bundles
             if not allocation.secure(context.launch, bundles, self._waiting, context.stopped):
                 return "stopped"
         except ClusterError as error:
@@ -117,8 +122,8 @@ class Controller:
             # The loss of a node is the cause, and this only its result.
             self._warn(f"No restart: {error.message}")
             return "failed"
-        if self._queued and self._regather:
-            context.launch = self._regather()
+        if self._queued and regather:
+            context.launch = regather()
         nodes = self._nodes = NodeGroup(allocation, context.folder)
         nodes.begin(context.launch)
         replicas = self._plan(nodes).replicas
@@ -158,7 +163,8 @@ class Controller:
     def _leave_nodes(self) -> None:
         nodes, self._nodes, self._attempt = self._nodes, None, None
         if nodes:
-            nodes.end()
+            for fault in nodes.end():
+                self._warn(f"A node could not clean up after the run: {fault.message}")
             # Or a restart could write the same checkpoint as a replica that is cut off.
             while time.monotonic() < nodes.fenced_at and not self._context.stopped():
                 time.sleep(0.1)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import stat
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -49,9 +50,11 @@ class Tail:
 
     def size(self) -> int:
         try:
-            return os.stat(self.path).st_size
-        except FileNotFoundError:
+            status = os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
             return 0
+        # The job may have put anything there.
+        return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
     def lines(self, end: int, *, last: bool, clues: Collection[bytes] = (b"",)) -> Iterator[str]:
         """Text in blocks, but for those that have none of `clues`.

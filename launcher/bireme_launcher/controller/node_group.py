@@ -140,13 +140,14 @@ class NodeGroup:
         """End the wait in `poll`. Safe in a signal handler."""
         self._inbox.put(tuple)
 
-    def end(self) -> None:
-        """Leave the nodes ready for another run, or else give them up."""
+    def end(self) -> list[events.Fault]:
+        """Leave the nodes ready for another run, or else give them up. Returns what went wrong."""
         self.tell(End(), self._polled - self.lost)
-        deadline = time.monotonic() + _END_WITHIN
+        deadline, faults = time.monotonic() + _END_WITHIN, list[events.Fault]()
         # A poll that was still on its way would take the next run's events.
         while busy := {*self._polled, *(n for n, t in self._turns.items() if t)} - self.lost:
-            faults = [event for event in self.poll(0.1) if isinstance(event, events.Fault)]
+            faults += [event for event in self.poll(0.1) if isinstance(event, events.Fault)]
             self.lost |= busy if time.monotonic() > deadline else busy & {f.node for f in faults}
-        if self.lost or not self.grants:
+        if self.lost or faults or not self.grants:
             self._allocation.release()
+        return [fault for fault in faults if fault.kind != "node_lost"]

@@ -6,7 +6,6 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
-from bireme_jobs.errors import ClusterError
 from bireme_jobs.plan import Grant
 from bireme_launcher.node import environment, gpu_usage
 from bireme_launcher.node.node_run import NodeRun
@@ -28,9 +27,8 @@ class Agent(Service):
         self._latest: NodeRun | None = None
 
     def parts(self) -> Sequence[Service]:
-        if (run := self._run) is None:
-            raise ClusterError("the run has ended on this node.")
-        return run, run.blobs, run.files
+        """These answer only between `Begin` and `End`."""
+        return (run, run.blobs, run.files) if (run := self._run) else ()
 
     @calls.UseGpus.handler
     def _use_gpus(self, call: calls.UseGpus) -> None:

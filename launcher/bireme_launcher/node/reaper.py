@@ -2,7 +2,7 @@
 
 It is a subreaper, so even a grandchild that calls setsid stays in its tree, and it kills that
 tree when its standard input closes (the actor died) or its lease runs out (the node is cut off).
-Orders come on standard input and events leave on standard output, one JSON object a line.
+Commands come on standard input and events leave on standard output, one JSON object a line.
 """
 
 import contextlib
@@ -188,10 +188,10 @@ class Reaper:
         self.poller = select.poll()
         self.lease_ends = float("inf")
 
-    def start(self, order: dict[str, Any]) -> None:
-        name, argv = order["name"], order["argv"]
+    def start(self, command: dict[str, Any]) -> None:
+        name, argv = command["name"], command["argv"]
         try:
-            child = Child(name, order["log"], [os.fsencode(s) for s in order["secrets"]])
+            child = Child(name, command["log"], [os.fsencode(s) for s in command["secrets"]])
             child.pipe, writer = os.pipe()
         except OSError as error:
             tell("unwritable", name=name, reason=error.strerror)
@@ -204,8 +204,8 @@ class Reaper:
         try:
             process = subprocess.Popen(
                 argv,
-                cwd=order["cwd"],
-                env=order["env"],
+                cwd=command["cwd"],
+                env=command["env"],
                 stdin=subprocess.DEVNULL,
                 stdout=writer,
                 stderr=writer,
@@ -225,7 +225,7 @@ class Reaper:
         finally:
             os.close(writer)
 
-    def stop(self, order: dict[str, Any]) -> None:
+    def stop(self, command: dict[str, Any]) -> None:
         self.reap()
         trees = families([child.pid for child in self.running.values()])
         for child in self.running.values():
@@ -236,12 +236,12 @@ class Reaper:
             child.stopping = True
         # Only now, so that no replica's reaction to another's end is taken for its own failure.
         for child in self.running.values():
-            child.signal(order["signal"])
+            child.signal(command["signal"])
             child.signal(signal.SIGCONT)
 
-    def dump(self, order: dict[str, Any]) -> None:
+    def dump(self, command: dict[str, Any]) -> None:
         """Signal the processes that have a handler for it, and no other: it would kill them."""
-        number = order["signal"]
+        number = command["signal"]
         trees = families([child.pid for child in self.running.values()])
         for child in self.running.values():
             child.drain()
@@ -253,10 +253,10 @@ class Reaper:
                         os.kill(pid, number)
                         time.sleep(0.01)  # or the dumps of one replica's processes are shuffled
 
-    def lease(self, order: dict[str, Any]) -> None:
-        self.lease_ends = time.monotonic() + order["seconds"]
+    def lease(self, command: dict[str, Any]) -> None:
+        self.lease_ends = time.monotonic() + command["seconds"]
 
-    def sweep(self, order: dict[str, Any] | None = None) -> None:
+    def sweep(self, command: dict[str, Any] | None = None) -> None:
         """Kill everything below us."""
         me, deadline = os.getpid(), time.monotonic() + 10
         # A process stuck in a driver cannot die, and must not hold the run for ever.
@@ -326,8 +326,8 @@ class Reaper:
                 if not (data := os.read(0, PIECE)):
                     return
                 *lines, pending = (pending + data).split(b"\n")
-                for order in map(json.loads, lines):
-                    getattr(self, order["op"])(order)
+                for command in map(json.loads, lines):
+                    getattr(self, command["op"])(command)
 
 
 def behave_like_a_shell(attributes: dict[str, Any]) -> None:

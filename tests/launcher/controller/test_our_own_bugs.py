@@ -44,6 +44,7 @@ def job(tmp_path):
         ("builds/builder.py", "build"),
         ("node/node_run.py", "_ending"),
         ("node/reaper.py", "stop"),
+        ("controller/review.py", "warnings"),
     ],
 )
 def test_a_run_names_it_and_is_not_restarted(with_bug, job, tmp_path, module, function):
@@ -73,6 +74,30 @@ def test_one_in_measuring_does_not_cost_the_job(with_bug, job):
     bireme = with_bug("node/node_run.py", "_measure")
     (warning,) = bireme.run(job, "--set", f"roles.trainer.command={wait}", timeout=90)["warnings"]
     assert "no longer measured: this is a bug in Bireme" in warning
+
+
+def test_one_after_the_job_has_failed_does_not_hide_why(with_bug, job):
+    bireme = with_bug("controller/review.py", "warnings")
+    result = bireme.run(job, "--set", "roles.trainer.command=exit 7", code=1)
+    assert result["failure"]["message"] == "Exited with code 7"
+    assert ["bug in Bireme" in warning for warning in result["warnings"]] == [True]
+
+
+def test_one_in_cleaning_up_is_a_warning(with_bug, job):
+    (warning,) = with_bug("builds/builder.py", "close").run(job, timeout=45)["warnings"]
+    assert "could not clean up after the run: this is a bug in Bireme" in warning
+
+
+@pytest.mark.parametrize(
+    ("module", "function"), [("cluster/local/machine.py", "ledger"), ("node/agent.py", "__init__")]
+)
+def test_one_as_a_process_starts_is_named_too(with_bug, job, module, function):
+    assert "bug in Bireme" in with_bug(module, function)("run", job, code=3).output
+
+
+def test_a_job_that_spoils_its_report_file_is_not_our_bug(bireme, tmp_path):
+    job = write_job(tmp_path, {"roles": {"t": {"command": "mkdir $BIREME_REPORT"}}})
+    assert bireme.run(job)["state"] == "succeeded"
 
 
 def test_a_daemon_gives_way_when_any_of_its_code_changes(with_bug, fresh_bireme):

@@ -28,6 +28,7 @@ ERRORS = {
     "disk": OSError(errno.ENOSPC, "No space left"),
     "system": OSError(errno.EMFILE, "Too many open files"),
     "bug": KeyError("oops"),
+    "path": FileNotFoundError(errno.ENOENT, "No such file"),
 }
 
 
@@ -45,6 +46,11 @@ class Hang(Call[None]):
 
 class Unanswered(Call[None]):
     pass
+
+
+class Unreadable:
+    def __reduce__(self):
+        return int, ("one",)
 
 
 class Doubler(Service):
@@ -108,6 +114,9 @@ def test_each_call_gets_its_own_answer_while_another_hangs(link):
         (Fail("disk"), DiskError, "No space left"),
         (Fail("system"), ClusterError, "Too many open files"),
         (Fail("bug"), InternalError, "in _fail"),
+        (Fail("path"), InternalError, "No such file"),
+        (Double(threading.Lock()), InternalError, "cannot pickle"),
+        (Double(Unreadable()), InternalError, "invalid literal"),
         (Fail("unpicklable"), InternalError, "cannot pickle"),
         (Unanswered(), InternalError, "no handler for Unanswered"),
     ],

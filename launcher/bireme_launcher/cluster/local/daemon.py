@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bireme_jobs.errors import classify
 from bireme_jobs.plain import from_plain
 from bireme_launcher.cluster import rpc
 from bireme_launcher.cluster.local.head import Head
@@ -112,7 +113,8 @@ def main() -> None:
         signal.signal(signal.SIGTERM, lambda *_: daemon.ending.set())
         daemon.run(listener)
     except Exception as error:
-        print(f"Ray did not start: {type(error).__name__}: {error}", flush=True)
+        cause = classify(error)
+        print(f"{cause.hint or ''}\nit failed: {cause.message}", flush=True)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(told["record"])

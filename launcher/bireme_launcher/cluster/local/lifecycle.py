@@ -15,7 +15,7 @@ from typing import Any
 
 import bireme_jobs
 import bireme_launcher
-from bireme_jobs.errors import ClusterError, NodeLost
+from bireme_jobs.errors import ClusterError, InternalError, NodeLost
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_launcher.cluster.local import temp_folder
 from bireme_launcher.cluster.rpc import RpcClient
@@ -74,9 +74,9 @@ def install() -> str:
 
 def _last_words() -> str:
     with contextlib.suppress(OSError):
-        lines = (_folder() / "log").read_text(errors="replace").strip().splitlines()
-        if lines and lines[-1].startswith(("it", "Ray did not")):
-            return f"the local cluster ended: {lines[-1]}"
+        lines = (_folder() / "log").read_text(errors="replace").splitlines()
+        if said := [line for line in lines if line.startswith(("it ", "its "))]:
+            return f"the local cluster ended: {said[-1]}"
     return "the local cluster's daemon died"
 
 
@@ -214,4 +214,5 @@ def _start(settings: Settings) -> Running:
         )
     if running := find():
         return running
-    raise ClusterError(f"{_last_words()}.", f"See {_folder() / 'log'}.")
+    kind = InternalError if InternalError.PREFIX in (why := _last_words()) else ClusterError
+    raise kind(f"{why}.", f"See {_folder() / 'log'}.")

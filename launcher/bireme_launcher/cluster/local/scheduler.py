@@ -78,7 +78,7 @@ class LocalScheduler(RayCluster):
         (bundle,) = request.bundles
         amounts = dataclasses.replace(bundle.amounts, gpus=0)
         bundles = (dataclasses.replace(bundle, amounts=amounts),)
-        return super()._group(Reserve(bundles, request.exclusive))
+        return super()._group(dataclasses.replace(request, bundles=bundles))
 
     def _start_agents(self, held: Reservation) -> list[Any]:
         gpus = tuple(self._gpus[held].values())
