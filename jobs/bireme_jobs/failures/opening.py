@@ -23,10 +23,9 @@ _PACKED: tuple[tuple[bytes, Any], ...] = (
 _HOLE = re.compile(rb"\A\0+(?=[^\0]{3}|\Z)")
 # Given all the encodings that it knows, chardet misreads most short messages.
 _CANDIDATES = ("utf-8", "gb18030", "cp1252")
-_NOT_ASCII_LINE = re.compile(rb"(?<![^\r\n])[^\r\n]*?[\x80-\xff][^\r\n]*")
-# What chardet is shown of a line. With less around them, Latin letters pass for Chinese; with
-# more, a few Chinese characters are lost in the English. Colour codes would pass for binary data.
-_TELLING = re.compile(rb"[ -~]{0,8}[\x80-\xff]+[ -~]{0,8}")
+# Text that is not ASCII, with a little of what surrounds it. With less, Latin letters pass for
+# Chinese; with more, a few Chinese characters are lost in the English.
+_STRETCH = re.compile(rb"[ -~]{0,8}(?:[\x80-\xff][0-~]?)+[ -~]{0,8}")
 
 
 def utf8_excerpts(stream: BinaryIO, encoding: str | None = None) -> list[bytes]:
@@ -39,20 +38,16 @@ def utf8_excerpts(stream: BinaryIO, encoding: str | None = None) -> list[bytes]:
     if encoding or whole != "utf-8":
         return excerpts(text.encode() for text in codecs.iterdecode(blocks, whole, "replace"))
     parts = excerpts(blocks)
-    # Several programs write to one log, so a line that is UTF-8 stays so, whatever the rest are.
-    found = (line for part in parts for line in _NOT_ASCII_LINE.findall(part))
-    others = [line for line in found if line.decode(errors="ignore").encode() != line]
-    guess = _encoding_of(others) if others else "utf-8"
-    converted = {line: line.decode(guess, "replace").encode() for line in others}
-    return [_NOT_ASCII_LINE.sub(lambda m: converted.get(m[0], m[0]), part) for part in parts]
-
-
-def _encoding_of(lines: list[bytes]) -> str:
+    # Several programs write to one log, so what is UTF-8 stays so, whatever the rest is.
+    found = dict.fromkeys(text for part in parts for text in _STRETCH.findall(part))
+    if not (others := [text for text in found if text.decode(errors="ignore").encode() != text]):
+        return parts
     import chardet  # late, since it takes longer to load than a log does to read
 
-    sample = b"\n".join(dict.fromkeys(b"".join(_TELLING.findall(line)) for line in lines))
-    found = chardet.detect(sample, include_encodings=_CANDIDATES, no_match_encoding="utf-8")
-    return found["encoding"] or "utf-8"
+    sample = b"\n".join(others)
+    guess = chardet.detect(sample, include_encodings=_CANDIDATES, no_match_encoding="utf-8")
+    utf8 = {text: text.decode(guess["encoding"] or "utf-8", "replace").encode() for text in others}
+    return [_STRETCH.sub(lambda match: utf8.get(match[0], match[0]), part) for part in parts]
 
 
 class _Rewound(io.RawIOBase):

@@ -100,6 +100,12 @@ def test_a_long_archive_is_read_from_a_slow_pipe_up_to_where_it_is_cut():
     assert read_log(io.BufferedReader(Trickle(data))).message == "ValueError: 数据为空"
 
 
+def test_a_stray_byte_spoils_no_utf_8_on_its_line():
+    for message in CHINESE + LATIN:
+        log = crash(f"{message} in the folder caf@").encode().replace(b"@", b"\xe9")
+        assert message_in(log).startswith(message)
+
+
 def test_a_stray_latin_1_byte_is_never_chinese():
     for byte in range(0xA1, 0x100):
         for message in (f"no file a{chr(byte)}b.txt", f"{chr(byte)}tat", f"bad name {chr(byte)}"):
