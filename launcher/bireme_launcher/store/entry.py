@@ -129,6 +129,7 @@ class Entry:
         """Be the only one who writes this entry."""
         if self.path not in _held:
             with writing(self.path):
+                private_folder(self.path.parent)  # an earlier release left it open
                 self._lock()
             (self.path / "stop").unlink(missing_ok=True)
         try:

@@ -67,6 +67,14 @@ def test_all_that_we_make_is_private_whatever_the_umask(fresh_bireme, tmp_path):
     assert {mode(path) for path in closed | passed} == {0o700}
 
 
+def test_resuming_closes_the_folder_of_runs(bireme, tmp_path):
+    job = write_job(tmp_path, {"roles": {"t": {"command": "true"}}})
+    sweep = bireme("sweep", job, "--over", "env.N=1", "--json", code=0).json
+    (bireme.home / "runs").chmod(0o755)
+    bireme("resume", sweep["id"], code=0)
+    assert mode(bireme.home / "runs") == 0o700
+
+
 def test_a_folder_that_an_earlier_release_left_open_is_closed(tmp_path):
     (tmp_path / "old").mkdir()
     (tmp_path / "old").chmod(0o777)
