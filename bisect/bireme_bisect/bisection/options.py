@@ -18,7 +18,10 @@ _UNTIMED = "loss|acc|auc|err|memory|perplexity|ppl|precision|recall|f1|bleu|rewa
 @dataclass(frozen=True)
 class Options(BisectDefaults):
     share_nodes: bool | None = option(
-        None, "switch", COST, "Let runs share a node. Default: unless the metric may be a timing."
+        None,
+        "switch",
+        COST,
+        "Let runs share a node. Default: yes, unless --metric may measure time.",
     )
 
     @property
@@ -48,7 +51,9 @@ class Options(BisectDefaults):
 class JobFlags:
     """Changes to the job. They are stored as part of the job, not as options."""
 
-    setup: str | None = option(None, "text", JOB, "Builds a commit; its failure is a skip.", "CMD")
+    setup: str | None = option(
+        None, "text", JOB, "Builds each commit. If it fails, the commit is skipped.", "CMD"
+    )
     inputs: tuple[str, ...] = option(
         (), "text", COST, "Reuse a build while these files are unchanged.", "GLOB"
     )

@@ -18,7 +18,8 @@ def run(
     job: JobArgument,
     overrides: SetOption = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show who would run where, and start nothing.")
+        bool,
+        typer.Option("--dry-run", help="Show each replica's command and variables; start nothing."),
     ] = False,
     detach: DetachOption = False,
     commit: Annotated[

@@ -117,7 +117,7 @@ def _witnesses(file: str, encoding: str | None) -> Iterator[_Witness]:
         hint = "Name a log file, a folder of logs, or - for standard input."
         raise InputError(f"{file}: cannot be read: {reason}.", hint) from error
     except UnicodeError as error:
-        hint = "Name another encoding, such as utf-16-le, or none."
+        hint = "Name another encoding, such as utf-16-le, or leave it out."
         raise InputError(f"{file}: cannot be read as {encoding}: {error}.", hint) from error
     own = _replica(file)
     whole = log.cause(Status())

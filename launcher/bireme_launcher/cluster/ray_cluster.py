@@ -95,7 +95,7 @@ def answer(reference: Any, wait: float | None = None) -> Any:
     try:
         value = ray.get(reference, timeout=wait)
     except RayError as error:
-        # Our code raised there: in a task, or as an actor started. Ray keeps only the first's cause.
+        # Raised in a task, or as an actor started. Ray keeps the cause only for a task.
         if isinstance(error, RayTaskError):
             ours = isinstance(classify(error.cause), InternalError)
         else:
