@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from bireme_bisect.bisection.result import Point as Point
     from bireme_bisect.bisection.result import Revert as Revert
     from bireme_bisect.bisection.result import Run as Run
+    from bireme_bisect.check import Check as Check
     from bireme_bisect.git.details import CommitDetails as CommitDetails
     from bireme_bisect.sweep.result import Cell as Cell
     from bireme_bisect.sweep.result import Finding as Finding
@@ -68,6 +69,7 @@ _MODULES = {
     "bireme.stored": "Listed delete list_stored status stop",
     "bireme.sweeping": "resume_sweep sweep",
     "bireme_bisect.bisection.result": "BisectResult Culprit OtherFailure Point Revert Run",
+    "bireme_bisect.check": "Check",
     "bireme_bisect.git.details": "CommitDetails",
     "bireme_bisect.sweep.result": "Cell Finding Separation SweepProgress SweepResult SweepRun",
     "bireme_jobs.errors": "BiremeError ClusterError InputError InternalError",

@@ -62,3 +62,12 @@ class BisectDefaults:
     verify_revert: bool = option(
         False, "switch", VERDICT, "Check that reverting the culprit fixes it."
     )
+    patch: tuple[str, ...] = option(
+        (), "path", JOB, "Apply this patch or commit wherever it applies.", "FILE_OR_REV"
+    )
+    junit: tuple[str, ...] = option(
+        (), "text", VERDICT, "The JUnit XML report that the command writes.", "GLOB"
+    )
+    sandbox: bool | None = option(
+        None, "switch", JOB, "Trace the files that runs open, and protect yours. Default: yes."
+    )

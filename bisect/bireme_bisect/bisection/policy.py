@@ -139,9 +139,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         except Untestable as error:
             record = replace(record, reason=str(error))
         else:
-            record = read_run(
-                record, trial.run(spec), self._options.match, self._options.metric_name
-            )
+            record = read_run(record, spec, trial.run(spec), self._options)
         return replace(record, ended=time.time(), slot=trial.slot.number)
 
     def learn(self, ended: Sequence[Trial]) -> None:

@@ -3,7 +3,9 @@
 import dataclasses
 import re
 
+from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.trial import Trial, TrialState
+from bireme_bisect.trials.pool import TrialSpec
 from bireme_bisect.trials.record import run_state
 from bireme_launcher.result import RunResult
 
@@ -13,8 +15,8 @@ _BLOCK = 2**22
 _OVERLAP = 2**16
 
 
-def read_run(trial: Trial, result: RunResult, match: str | None, metric: str | None) -> Trial:
-    failure = result.failure
+def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options) -> Trial:
+    failure, match, metric = result.failure, options.match, options.metric_name
     codes = {(r.role, r.index): r.exit_code for r in result.replicas if not r.stopped}
     value = result.metrics.get(metric) if metric else None
     state: TrialState = run_state(result)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bireme_bisect.bisection.revert import RevertOutcome
+from bireme_bisect.check import Check
 from bireme_bisect.git.details import CommitDetails
 from bireme_jobs.failures.model import Failure
 
@@ -141,6 +142,8 @@ class BisectResult:
     seconds_to_go: float | None = None
     points: tuple[Point, ...] = ()
     history: tuple[Run, ...] = ()
+    # How the answer was checked.
+    checks: tuple[Check, ...] = ()
 
     @property
     def finished(self) -> bool:

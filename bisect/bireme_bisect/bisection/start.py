@@ -6,11 +6,11 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from bireme_bisect.bisection.checks import check, check_numbers, with_defaults
 from bireme_bisect.bisection.command_line import command_line
 from bireme_bisect.bisection.journal import BisectJournal, Request, Session
 from bireme_bisect.bisection.options import DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS, Options
 from bireme_bisect.bisection.summary import first_result
+from bireme_bisect.bisection.validation import check, check_numbers, with_defaults
 from bireme_bisect.git.command import without_credentials
 from bireme_bisect.git.history import Commits, find_ends, skipped_commits
 from bireme_bisect.git.overlay import take_overlay

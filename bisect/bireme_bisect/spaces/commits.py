@@ -16,6 +16,7 @@ from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import DiskError
 from bireme_jobs.spec import JobSpec
+from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.store.entry import home
 
 # Beyond this, weighing every commit that needs no build costs more than it saves.
@@ -91,7 +92,7 @@ class CommitSpace(SearchSpace):
             os.path.islink(job.workdir) or any(p.startswith(f"{folder}/") for p in checkout.files)
         ):
             raise Untestable(f"the commit has no folder {folder}")
-        return TrialSpec(job, checkout, environ)
+        return TrialSpec(job, checkout, environ, Sandbox())
 
     def describe(self, name: str) -> Description:
         merge = history.merge_that_brought(self._repository, name, self.new_end)

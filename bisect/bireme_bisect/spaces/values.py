@@ -8,6 +8,7 @@ from bireme_bisect.spaces.space import Description, SearchSpace, Untestable
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
+from bireme_launcher.protocol.sandbox import Sandbox
 
 
 class ValueSpace(SearchSpace):
@@ -39,7 +40,7 @@ class ValueSpace(SearchSpace):
 
     def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
         try:
-            return TrialSpec(self._job_at(name))
+            return TrialSpec(self._job_at(name), sandbox=Sandbox())
         except InputError as error:
             raise Untestable(error.message) from None
 

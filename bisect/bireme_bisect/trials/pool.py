@@ -12,6 +12,7 @@ from bireme_jobs.spec import JobSpec
 from bireme_launcher.client.launcher import Launcher
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.result import RunResult, error_of
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.events import Event, Waiting
@@ -42,6 +43,7 @@ class TrialSpec:
     checkout: Checkout | None = None
     # The variables that the job inherits. None: the caller's.
     environ: Mapping[str, str] | None = None
+    sandbox: Sandbox | None = None
 
 
 class TrialSlot:
@@ -72,7 +74,9 @@ class RunningTrial(Watcher, Generic[Point]):
     def run(self, spec: TrialSpec) -> RunResult:
         """Raises for a run that bad input or a bug of ours ended: it says nothing of the point."""
         entry = self._parent.child(self.number)
-        result = self.slot.nodes.run(spec.job, entry, spec.checkout, spec.environ, self.stop, self)
+        result = self.slot.nodes.run(
+            spec.job, entry, spec.checkout, spec.environ, self.stop, self, spec.sandbox
+        )
         if error := error_of(result):
             raise error
         return result

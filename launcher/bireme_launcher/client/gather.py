@@ -19,6 +19,7 @@ from bireme_launcher.protocol.launch import (
     Launch,
     RunSpec,
 )
+from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.workspace.folders import size_limit
 
 CACHE_LIMIT = "20Gi"
@@ -33,6 +34,7 @@ def gather(
     backend: Backend,
     *,
     one_of_many: bool = False,
+    sandbox: Sandbox | None = None,
 ) -> Launch:
     secrets, caller = read_secrets(job, environ), backend.caller(environ)
     within = inputs.subfolder(job, checkout) if checkout else None
@@ -59,6 +61,7 @@ def gather(
         caller=caller,
         takes_turns=one_of_many or checkout is not None,
         cache_limit=size_limit("BIREME_CACHE_LIMIT", CACHE_LIMIT),
+        sandbox=sandbox,
     )
     return Launch(job, spec, backend.workspace, tuple(warnings))
 

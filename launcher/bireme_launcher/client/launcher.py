@@ -16,6 +16,7 @@ from bireme_launcher.controller.controller import Controller
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.cluster import ListNodes
+from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.result import RunResult
 from bireme_launcher.store.entry import Entry, home
 from bireme_launcher.store.recorder import Watcher
@@ -90,12 +91,19 @@ class Slot:
         environ: Mapping[str, str] | None = None,
         stop: StopRequest | None = None,
         watcher: Watcher | None = None,
+        sandbox: Sandbox | None = None,
     ) -> RunResult:
         """Raises if the job cannot run at all; whatever happens after that is in the result."""
         with entry.controlled():
             environ = os.environ if environ is None else environ
             read = functools.partial(
-                gather, job, checkout, environ, self._launcher.backend, one_of_many=entry.is_child
+                gather,
+                job,
+                checkout,
+                environ,
+                self._launcher.backend,
+                one_of_many=entry.is_child,
+                sandbox=sandbox,
             )
             launch = read()
             bundles = self._allocation.lay_out(launch)

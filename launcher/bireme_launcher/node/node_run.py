@@ -113,8 +113,11 @@ class NodeRun(Service):
                 **replica.env,
             }
             self._gpus[replica.name] = replica.gpus
-            log = layout.log(replica.name, attempt)
-            self._start(replica.name, replica.command, replica.defaults, own, log, report)
+            files = [layout.log(replica.name, attempt), report]
+            if self._spec.sandbox:
+                files.append(layout.tests(replica.name, attempt))
+                own["BIREME_TESTS"] = str(self.folder / files[-1])
+            self._start(replica.name, replica.command, replica.defaults, own, *files)
         if waiting := [replica for replica in replicas if replica.name in call.probed]:
             self._spawn(lambda: self._probe(waiting))
 

@@ -13,6 +13,7 @@ from typing import Protocol
 from bireme_jobs.errors import ClusterError
 from bireme_jobs.spec import JobSpec, Setup
 from bireme_launcher.protocol.calls import Endpoint
+from bireme_launcher.protocol.sandbox import Sandbox
 
 # Secrets shorter than this stand in any log by chance, and masking them would ruin it.
 SHORTEST_SECRET = 4
@@ -113,6 +114,8 @@ class RunSpec:
     # Wait while another run needs another build in the working folder. A run that somebody
     # started by hand does not: it would wait for hours, where their own `make` would not.
     takes_turns: bool = False
+    # Only a bisect's trials have one.
+    sandbox: Sandbox | None = None
 
 
 class Workspace(Protocol):

@@ -17,6 +17,11 @@ def report(replica: str, attempt: int) -> str:
     return f"reports/{attempt}/{replica}.jsonl"
 
 
+def tests(replica: str, attempt: int) -> str:
+    """What became of each test that a trial's replica ran."""
+    return f"reports/{attempt}/{replica}.tests.jsonl"
+
+
 def setup_name(node: int) -> str:
     """Unlike any replica's name, whatever its role is called."""
     return f"setup@{node}"

@@ -8,7 +8,7 @@ from bireme_bisect.bisection.options import Options, flag
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import InputError
 
-_OF_COMMITS = ("repo", "first_parent", "path", "skip", "pin", "verify_revert")
+_OF_COMMITS = ("repo", "first_parent", "path", "skip", "pin", "patch", "verify_revert")
 # A flag of one group replaces the job file's defaults from the other groups on its row.
 _RIVALS = (
     (("good", "bad"), ("broken", "fixed"), ("over",)),
