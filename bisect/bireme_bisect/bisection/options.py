@@ -12,7 +12,25 @@ from bireme_jobs.options import COST, JOB, option, options_of
 DEFAULT_CONFIDENCE = 0.95
 DEFAULT_MAX_RUNS = 2000
 
-_UNTIMED = "loss|acc|auc|err|memory|perplexity|ppl|precision|recall|f1|bleu|reward|size|bytes"
+_UNTIMED = re.compile(
+    r"loss(es)?|acc|accuracy|auc|auroc|err|errors?|memory|perplexity|ppl|precision|recall|f1|bleu"
+    r"|rewards?|sizes?|bytes"
+)
+_TIMED = re.compile(
+    r"(run|wall|cpu|gpu|up)?tim(e|es|ing|ings|er)|wall|(wall)?clock|elapsed|took|durations?|eta"
+    r"|latency|latencies|lat|delay|lag|wait|stall|pause|overhead|cycles|ticks"
+    r"|[mnuµμ]?(s|secs?)|(milli|micro|nano)?seconds?|millis|micros|nanos|mins|minutes?|h|hrs?|hours?"
+    r"|rate|per|speed|speedup|slowdown|throughput|bandwidth|bw|freq|frequency|[kmg]?hz"
+    r"|([fiqrst]|[kmgt]?(b|flo|o)|io)ps"
+)
+_BETWEEN_WORDS = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+
+
+def _words(name: str) -> list[str]:
+    words = _BETWEEN_WORDS.split(name)
+    # The one known word that has a digit in it.
+    words += re.findall(r"(?<![A-Za-z])f1(?!\d)|(?<![A-Z])F1(?!\d)", name)
+    return [word.lower() for word in words]
 
 
 @dataclass(frozen=True)
@@ -33,10 +51,18 @@ class Options(BisectDefaults):
         return self.metric and self.metric.partition("=")[0]
 
     @property
+    def timed(self) -> bool:
+        """Whether the metric may measure time. It may, unless its name says otherwise."""
+        if not self.metric_name:
+            return False
+        words = _words(self.metric_name)
+        return any(map(_TIMED.fullmatch, words)) or not any(map(_UNTIMED.fullmatch, words))
+
+    @property
     def exclusive(self) -> bool:
         if self.share_nodes is not None:
             return not self.share_nodes
-        return bool(self.metric_name) and not re.search(_UNTIMED, self.metric_name or "", re.I)
+        return self.timed
 
     @property
     def mode(self) -> str:
