@@ -1,0 +1,55 @@
+"""What a trial was given beside its commit, and what it was seen to use. The journal keeps both."""
+
+from dataclasses import dataclass
+
+# A path outside the checkout, and the place in the checkout that is to stand for it.
+Lead = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Amendments:
+    """What runs have shown that a checkout needs. Only runs with equal amendments are compared."""
+
+    # The user's own files and folders, which no commit has.
+    supplied: tuple[str, ...] = ()
+    leads: tuple[Lead, ...] = ()
+    # Folders of the user's that runs write to, and so get a private layer over.
+    layered: tuple[str, ...] = ()
+    # For a witness: tracked files, as they are in the user's tree.
+    edits: tuple[str, ...] = ()
+
+    def __or__(self, other: "Amendments") -> "Amendments":
+        return Amendments(
+            tuple(sorted({*self.supplied, *other.supplied})),
+            tuple(sorted({*self.leads, *other.leads})),
+            tuple(sorted({*self.layered, *other.layered})),
+            tuple(sorted({*self.edits, *other.edits})),
+        )
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A file of the project's own that a run took from outside the checkout."""
+
+    path: str
+    # What it is part of, in words.
+    source: str
+    # None where the commit has nothing to put in its place.
+    lead: Lead | None = None
+
+
+@dataclass(frozen=True)
+class Seen:
+    given: Amendments = Amendments()
+    # Of the user's own files and folders: those that it lacked, those that it wrote its own
+    # version of, and those that it read.
+    wanted: tuple[str, ...] = ()
+    made: tuple[str, ...] = ()
+    used: tuple[str, ...] = ()
+    # Where the user's tree stands at this commit: files that it read and that differ there.
+    edited: tuple[str, ...] = ()
+    foreign: tuple[Foreign, ...] = ()
+    # Protected folders that it tried to write to.
+    refused: tuple[str, ...] = ()
+    # Why the files that it opened are not all known.
+    gap: str | None = None
