@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from bireme_bisect.isolation.seen import Seen
 from bireme_jobs.failures.model import Failure
 
 # "conflict": a revert did not apply, so nothing ran.
@@ -32,6 +33,10 @@ class Trial:
     started: float = 0.0
     ended: float = 0.0
     slot: int = 0
+    # What it was given of the user's files, and what it was seen to use.
+    seen: Seen | None = None
+    # It ran with the user's own files, and is no evidence about its commit.
+    witness: bool = False
 
     @property
     def counts(self) -> bool:
