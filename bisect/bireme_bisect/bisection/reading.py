@@ -1,18 +1,30 @@
 """From the launcher's result of a run to the journal's record of it."""
 
 import dataclasses
+import os
 import re
+from pathlib import Path
 
 from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.trial import Trial, TrialState
+from bireme_bisect.suites import store
+from bireme_bisect.suites.errors import as_failure
+from bireme_bisect.suites.gather import discard_recordings, gather
+from bireme_bisect.suites.report import Report
 from bireme_bisect.trials.pool import TrialSpec
 from bireme_bisect.trials.record import run_state
+from bireme_jobs.failures.model import Failure
+from bireme_jobs.failures.signature import sign
 from bireme_launcher.result import RunResult
 
 # By `git bisect run`'s convention, this exit code says that the commit cannot be tested.
 SKIP_CODE = 125
 _BLOCK = 2**22
 _OVERLAP = 2**16
+# Of the failing tests, the journal names so many. The stored report has them all.
+_MOST_NAMED = 100
+# Failures that Bireme sees for itself, and that no test's error accounts for.
+_OUR_OWN = ("timeout", "stalled", "expectation", "nan", "not_ready")
 
 
 def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options) -> Trial:
@@ -27,8 +39,16 @@ def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options)
         state = "untestable"
     elif state == "failed" and SKIP_CODE in codes.values():
         state, reason = "untestable", f"exit code {SKIP_CODE}"
+    stored = None
+    if state in ("succeeded", "failed"):
+        report = _report(spec, result, options)
+        failure = failure and _naming_tests(failure, report)
+        # A trial's folder is runs/N of the bisect's.
+        stored = store.save(Path(result.folder).parents[1], report)
+    discard_recordings(result)
     return dataclasses.replace(
         trial,
+        report=stored,
         state=state,
         failure=failure,
         exit_code=codes.get((failure.role or "", failure.index or 0)) if failure else None,
@@ -37,6 +57,46 @@ def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options)
         value=value,
         builds=result.builds,
         setup_seconds=result.setup_seconds,
+    )
+
+
+def _report(spec: TrialSpec, result: RunResult, options: Options) -> Report:
+    environ = os.environ if spec.environ is None else spec.environ
+    secrets = {name: environ.get(name, "") for name in spec.job.secrets}
+    report = gather(result, spec.job, spec.checkout, secrets, options.junit, ())
+    if options.match is None:
+        return report
+    pattern = re.compile(options.match, re.MULTILINE)
+    matched = {
+        case.id: dataclasses.replace(case, matched=True)
+        for case in report.having("failed", "xpassed")
+        if any(map(pattern.search, (case.id, *(error.message for error in case.errors))))
+    }
+    return dataclasses.replace(report, cases={**report.cases, **matched})
+
+
+def _naming_tests(failure: Failure, report: Report) -> Failure:
+    """As the failure of the report's failing tests, where the log does not put it so."""
+    if failure.tests:
+        return dataclasses.replace(failure, tests=failure.tests[:_MOST_NAMED])
+    failed = sorted(report.having("failed", "xpassed"), key=lambda case: case.id)
+    if not failed or failure.kind in _OUR_OWN or any(report.having("started")):
+        return failure
+    if not (
+        failure.kind in ("exit", "command_failed")
+        or any(case.source == "junit" for case in failed)
+        or any(e.message in failure.message for case in failed for e in case.errors if e.message)
+    ):
+        return failure
+    first, names = as_failure(failed[0].id, failed[0].errors[0]), [case.id for case in failed]
+    return dataclasses.replace(
+        first,
+        message=first.message + (f" (and {len(names) - 1} more)" if names[1:] else ""),
+        signature=sign(first.kind, first.signature, *names),
+        tests=tuple(names[:_MOST_NAMED]),
+        role=failure.role,
+        index=failure.index,
+        log=failure.log,
     )
 
 

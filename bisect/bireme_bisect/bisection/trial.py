@@ -37,11 +37,18 @@ class Trial:
     seen: Seen | None = None
     # It ran with the user's own files, and is no evidence about its commit.
     witness: bool = False
+    # The name under which its test runners' report is stored. Earlier releases stored none.
+    report: str | None = None
 
     @property
     def counts(self) -> bool:
         """Whether it ran to its own end, and so counts as a run."""
         return self.state in ("succeeded", "failed", "untestable")
+
+    @property
+    def testimony(self) -> str | None:
+        """Its report, unless the run is of no use whatever its tests did."""
+        return self.report if self.state in ("succeeded", "failed") else None
 
     @property
     def description(self) -> str:

@@ -8,12 +8,17 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
+from bireme_bisect.bisection import suite_verdicts
+from bireme_bisect.bisection.judged import Judged, Rules, Target
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.search import Verdict
+from bireme_bisect.suites import sightings
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import similar
+
+__all__ = ["Judged", "Rules", "Target", "judge", "never_started", "targets"]
 
 MOST_TARGETS = 3
 # A commit is given up when its runs, all lost to other failures, would be this unlikely as chance.
@@ -28,74 +33,31 @@ _NO_SCRIPT = re.compile(r"can't open|cannot open|No such file|No module named", 
 _similar = functools.lru_cache(maxsize=2**16)(similar)
 
 
-@dataclass(frozen=True)
-class Rules:
-    # The ends that the user said fail, and those said to pass.
-    failing: frozenset[str]
-    passing: frozenset[str]
-    deterministic: bool = False
-    match: bool = False
-    any_failure: bool = False
-    metric: bool = False
-    every_change: bool = False
-    # The failing end is the old one.
-    fix: bool = False
-    # The job's command is pytest, whose exit codes are then known.
-    pytest: bool = False
-
-    @property
-    def old(self) -> frozenset[str]:
-        return self.failing if self.fix else self.passing
-
-    @property
-    def learns(self) -> bool:
-        """Whether the failure has to be learned from the failing end."""
-        return not (self.match or self.any_failure or self.metric or self.every_change)
-
-
-@dataclass(frozen=True)
-class Target:
-    """A failure that may be the regression. In a test suite's run, it is one of the tests."""
-
-    failure: Failure
-    test: str | None = None
-
-    @property
-    def label(self) -> str:
-        return self.test if self.test and len(self.failure.tests) > 1 else self.failure.signature
-
-
-@dataclass(frozen=True)
-class Judged:
-    trial: Trial
-    verdict: Verdict
-    # Which failure it was.
-    label: str | None = None
-
-
 def targets(trials: Sequence[Trial], rules: Rules) -> list[Target]:
     """The failures most likely to be the regression, in the order in which they were seen."""
     # An old end that lacks the test would have the commit that added it taken for the change.
     trials = [t for t in trials if not (t.at in rules.old and never_started(t, rules))]
     at_failing = [t for t in trials if t.at in rules.failing]
     at_passing = [t for t in trials if t.at in rules.passing]
-    seen = _failures(at_failing)
-    if not seen and any(t.state == "succeeded" for t in at_failing):
+    seen = at_failing
+    if not _failures(at_failing) and any(t.state == "succeeded" for t in at_failing):
         # So that ends given the wrong way round are recognised as that.
-        seen = _failures(at_passing)
-    distinct: dict[tuple[str, str | None], Target] = {}
-    for failure in seen:
-        for test in failure.tests or (None,):
-            target = Target(failure, test)
-            distinct.setdefault((target.label, test), target)
+        seen = at_passing
     # Targets that pick out the same runs are one and the same hypothesis.
-    by_runs: dict[frozenset[int], Target] = {}
-    for target in distinct.values():
-        by_runs.setdefault(_showing(target, trials, rules), target)
+    by_runs: dict[tuple[frozenset[int], frozenset[int]], Target] = {}
+    for target in suite_verdicts.candidates(seen, trials, rules):
+        judged = _by_target(trials, rules, target)
+        failed = frozenset(j.trial.number for j in judged if j.verdict is Verdict.FAIL)
+        unrun = frozenset(j.trial.number for j in judged if j.unrun)
+        by_runs.setdefault((failed, unrun), target)
+    # A test that the passing end lacks is no rival to one that passes there.
+    numbers = {t.number for t in at_passing}
+    if any(not numbers & (failed | unrun) for failed, unrun in by_runs):
+        by_runs = {k: t for k, t in by_runs.items() if not (numbers and numbers <= k[1])}
 
-    def lead(runs: frozenset[int]) -> float:
+    def lead(runs: tuple[frozenset[int], frozenset[int]]) -> float:
         failing, passing = (
-            sum(t.number in runs for t in side) / max(len(side), 1)
+            sum(t.number in runs[0] for t in side) / max(len(side), 1)
             for side in (at_failing, at_passing)
         )
         return failing - passing
@@ -109,11 +71,15 @@ def judge(trials: Sequence[Trial], rules: Rules, target: Target | None) -> list[
     if rules.learns:
         first = _by_target(trials, rules, target)
     else:
-        names = _family_names(_failures(trials)) if rules.every_change else {}
+        names = _names(trials, rules) if rules.every_change else {}
         # A commit can break a script, so at a bad end even a failure to start is a change.
         at_bad = _failures(t for t in trials if t.at in rules.failing - rules.old)
         sought = {names.get(failure.signature) for failure in at_bad}
         first = [_by_rule(trial, rules, names, sought) for trial in trials]
+        if rules.reports and not rules.metric:
+            first = suite_verdicts.with_tests_run(first, rules, rules.reports)
+    if rules.reports:
+        first = suite_verdicts.without_idle_runs(first, rules.reports)
     if rules.learns and not any(t.at in rules.failing for t in trials):
         # Any of these failures may yet prove to be the one.
         return first
@@ -121,7 +87,7 @@ def judge(trials: Sequence[Trial], rules: Rules, target: Target | None) -> list[
     # Only the last run says so, which keeps what the search has already recorded true.
     last = {j.trial.at: j.trial.number for j in first if j.trial.at in lost}
     return [
-        Judged(j.trial, Verdict.SKIP, j.label) if last.get(j.trial.at) == j.trial.number else j
+        replace(j, verdict=Verdict.SKIP) if last.get(j.trial.at) == j.trial.number else j
         for j in first
     ]
 
@@ -160,6 +126,11 @@ def never_started(trial: Trial, rules: Rules) -> bool:
 
 
 def _by_target(trials: Sequence[Trial], rules: Rules, target: Target | None) -> list[Judged]:
+    return suite_verdicts.by_sought_test(_by_logs(trials, rules, target), rules, target)
+
+
+def _by_logs(trials: Sequence[Trial], rules: Rules, target: Target | None) -> list[Judged]:
+    """From exit codes and logs alone."""
     showing = _showing(target, trials, rules) if target else frozenset()
     always = _tests_that_always_fail(trials, rules) if target and target.test else set()
     judged = []
@@ -221,6 +192,27 @@ def _family(founder: Failure, failures: Iterable[Failure]) -> set[str]:
     for member in family:
         family += [others.pop(s) for s, other in list(others.items()) if _similar(member, other)]
     return {member.signature for member in family}
+
+
+def _names(trials: Sequence[Trial], rules: Rules) -> dict[str, str]:
+    """For each signature, that of the first failure like it. Tests may have been renamed."""
+    names = _family_names(_failures(trials))
+    reported = {
+        names[t.failure.signature]: t.testimony
+        for t in reversed(trials)
+        if t.state == "failed" and t.failure and t.failure.tests and t.testimony
+    }
+    founders: dict[str, str] = {}
+    for name in dict.fromkeys(names.values()):
+        alike = (
+            founder
+            for founder in founders.values()
+            if rules.reports
+            and {name, founder} <= reported.keys()
+            and sightings.fail_alike(rules.reports, reported[founder], reported[name])
+        )
+        founders[name] = next(alike, name)
+    return {signature: founders[name] for signature, name in names.items()}
 
 
 def _family_names(failures: Sequence[Failure]) -> dict[str, str]:
