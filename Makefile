@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: install demo test test-fast test-optional lint benchmarks clean
+.PHONY: install demo test test-fast test-optional lint benchmarks hazards clean
 
 install: $(VENV)/installed
 
@@ -53,6 +53,10 @@ benchmarks: $(VENV)/dev-installed .venv-paddle/installed
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/search_scale.py
 	$(BIN)/python benchmarks/search.py
+
+# HAZARDS takes options, as in `make hazards HAZARDS="--only lfs --histories 20"`.
+hazards: $(VENV)/dev-installed
+	$(BIN)/python -m benchmarks.hazards $(HAZARDS)
 
 clean:
 	rm -rf $(VENV) .venv-paddle
