@@ -44,18 +44,19 @@ class ExternalInstall:
     def is_latest(self, build: str) -> bool:
         return self._read().get("latest") == build
 
+    def set_latest(self, build: str | None) -> None:
+        write_json(self._notes, {**self._read(), "latest": build})
+
     def before_build(self) -> None:
-        if self.suspected:
-            write_json(self._notes, {**self._read(), "latest": None})
         self._before = self._look()
 
-    def after_build(self, build: str, prefix: Path) -> bool:
-        """Whether it installed there."""
-        installs = not os.listdir(prefix) and (self._installer or self._look() != self._before)
+    def seems_to_have_installed(self) -> bool:
+        return self._installer or self._look() != self._before
+
+    def remember(self, *, installs: bool) -> None:
         notes = self._read()
-        notes["installs"] = {**notes.get("installs", {}), self._key: installs}
-        write_json(self._notes, {**notes, "latest": build} if installs else notes)
-        return installs
+        if (known := notes.get("installs", {})).get(self._key) != installs:
+            write_json(self._notes, {**notes, "installs": {**known, self._key: installs}})
 
     def _read(self) -> dict[str, Any]:
         return dict(read_note(self._notes) or {})

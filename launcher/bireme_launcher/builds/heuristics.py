@@ -5,7 +5,7 @@ A job can declare `setup.inputs` and `setup.incremental`, and that wins over a g
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from bireme_jobs.spec import Setup
 
@@ -23,6 +23,31 @@ _RECIPE = re.compile(
 )
 _HEADER = re.compile(r"\.(h|hh|hpp|hxx|cuh|inc|inl)$")
 _DEPENDENCY_LIST = re.compile(r"(\.d|\.ninja_deps|depend\.make)$")
+# Tools keep these by content or by version, so no commit's build replaces another's there.
+_CACHE_VARIABLES = (
+    "PIP_CACHE_DIR UV_CACHE_DIR CCACHE_DIR CCACHE_TEMPDIR SCCACHE_DIR GOCACHE GOMODCACHE "
+    "CONDA_PKGS_DIRS POETRY_CACHE_DIR npm_config_cache YARN_CACHE_FOLDER PYTHONPYCACHEPREFIX"
+)
+_CACHES = (
+    r"/(\.cache{xdg})/(pip|uv|ccache|sccache|go-build|pypoetry|pdm|conda|yarn|pnpm|node-gyp)/"
+    r"|/(\.cargo{cargo})/(registry/|git/|\.package-cache|\.global-cache)"
+    r"|/(\.ccache|ccache-tmp|\.npm|go/pkg/mod|go/pkg/sumdb|\.config/go/telemetry)/"
+    r"|/\.gradle/(caches|daemon|native|wrapper)/|(conda|mamba|forge)\d?/pkgs/"
+)
+
+
+def download_caches(environ: Mapping[str, str]) -> Callable[[str], bool]:
+    """A test for whether a path lies in the cache of a package manager or a compiler."""
+
+    def moved(variable: str) -> str:
+        path = environ.get(variable, "")
+        return "|" + re.escape(os.path.realpath(path)[1:]) if path.startswith("/") else ""
+
+    pattern = _CACHES.format(xdg=moved("XDG_CACHE_HOME"), cargo=moved("CARGO_HOME"))
+    if named := "".join(map(moved, _CACHE_VARIABLES.split())):
+        pattern += f"|^/({named[1:]})/"
+    found = re.compile(pattern)
+    return lambda path: found.search(f"{path}/") is not None
 
 
 def text_of(setup: Setup) -> str:

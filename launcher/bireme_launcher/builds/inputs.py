@@ -12,6 +12,7 @@ from bireme_jobs.spec import JobSpec, Setup
 from bireme_launcher.builds.heuristics import named_paths, variables_read
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.launch import BuildSpec, digest
+from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.workspace import folders
 
 
@@ -22,7 +23,10 @@ def subfolder(job: JobSpec, checkout: Checkout) -> str | None:
 
 
 def build_spec(
-    job: JobSpec, checkout: Checkout | None, environ: Mapping[str, str] | None = None
+    job: JobSpec,
+    checkout: Checkout | None,
+    environ: Mapping[str, str] | None = None,
+    sandbox: Sandbox | None = None,
 ) -> tuple[BuildSpec | None, list[str]]:
     """With it, the globs that match nothing. `environ` is what setup inherits, if known."""
     if (setup := job.setup) is None:
@@ -42,7 +46,11 @@ def build_spec(
     texts = [str(part) for role in job.roles.values() for part in (role.command, role.env)]
     uses_cache = any("BIREME_CACHE" in text for text in [*texts, str(job.env)])
     around = _surroundings(job, setup, checkout, environ) if environ is not None else None
-    return BuildSpec(setup, digest(project, what, around), inputs, uses_cache), unmatched
+    recipe = digest(project, what, around)
+    if sandbox and (for_setup := dataclasses.replace(sandbox, trace_replicas=False)) != Sandbox():
+        recipe = digest(recipe, to_plain(for_setup))
+    runs = digest(str([*texts, job.env]).replace(checkout.root if checkout else "\0", ""))
+    return BuildSpec(setup, recipe, inputs, uses_cache, runs), unmatched
 
 
 def _surroundings(

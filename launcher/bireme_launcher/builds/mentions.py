@@ -4,14 +4,15 @@ import contextlib
 import mmap
 import os
 import re
+import stat
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from bireme_launcher.builds.trees import walk
 
 # These name their sources for the record, and are not what a run follows.
-_RECORDS = re.compile(r"(\.(pyc|o|a|d|log)|direct_url\.json|RECORD|pyvenv\.cfg)$")
+_RECORDS = re.compile(r"(\.(pyc|o|a|d|log)|direct_url\.json|RECORD|trace\.jsonl|pyvenv\.cfg)$")
 _SOURCE_FILE = re.compile(rb"[\w./+-]*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|inl|rs)\0")
 
 
@@ -22,16 +23,25 @@ def mentioned(built: Path, folders: Sequence[Path]) -> set[Path]:
 def mentions(built: Path, folders: Sequence[Path]) -> Iterator[tuple[Path, Path]]:
     """Each file or link below `built`, with each of `folders` that it names."""
     for path, entry in walk(built):
-        if entry.is_symlink():
-            target = os.readlink(entry.path)
-            yield from ((built / path, f) for f in folders if target.startswith(str(f)))
-        elif entry.is_file() and not _RECORDS.search(path):
+        yield from ((built / path, folder) for folder in _named_by(entry.path, folders))
+
+
+def mentioned_in(files: Iterable[str], folders: Sequence[Path]) -> set[Path]:
+    return {folder for path in files for folder in _named_by(path, folders)}
+
+
+def _named_by(path: str, folders: Sequence[Path]) -> list[Path]:
+    with contextlib.suppress(OSError, ValueError):  # unreadable, or empty
+        mode = os.lstat(path).st_mode
+        if stat.S_ISLNK(mode):
+            return [folder for folder in folders if os.readlink(path).startswith(str(folder))]
+        if stat.S_ISREG(mode) and not _RECORDS.search(path):
             with (
-                contextlib.suppress(OSError, ValueError),  # unreadable, or empty
-                open(entry.path, "rb") as file,
+                open(path, "rb") as file,
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
             ):
-                yield from ((built / path, f) for f in folders if _names(data, os.fsencode(f)))
+                return [folder for folder in folders if _names(data, os.fsencode(folder))]
+    return []
 
 
 def _names(data: mmap.mmap, folder: bytes) -> bool:

@@ -1,6 +1,7 @@
 """Folders of ours, in which a run finds its commit's files, its build's, and nothing else."""
 
 import contextlib
+import dataclasses
 import mmap
 import os
 import shutil
@@ -8,8 +9,10 @@ import time
 from collections.abc import Collection, Container, Iterator, Mapping
 from pathlib import Path
 
+from bireme_jobs.plain import from_plain
 from bireme_jobs.spec import Setup
 from bireme_launcher.builds.heuristics import safely_incremental
+from bireme_launcher.builds.lineage import Lineage
 from bireme_launcher.store.files import (
     FOLDER,
     Stamp,
@@ -69,6 +72,10 @@ class Tree:
         self._notes = notes / "products.json"
         self._parked = notes / "parked"
         self._before: dict[str, Stamp] = {}
+        # Whether an earlier run was here, so that its files may be old.
+        self.used = (notes / "used").exists()
+        if not self.used:
+            (notes / "used").touch()
 
     def sweep(self, keep: Collection[str] = ()) -> None:
         """Delete all but the commit's files and `keep`."""
@@ -99,12 +106,13 @@ class Tree:
     def _intact(self, products: Mapping[str, Stamp]) -> set[str]:
         return {path for path, mark in products.items() if stamp(self.root / path) == mark}
 
-    def before_build(self, setup: Setup, recipe: str, builds: Path) -> None:
-        """`builds` is the folder that holds every build's prefix."""
+    def before_build(self, setup: Setup, recipe: str, builds: Path, *, clean: bool) -> Lineage:
+        """`builds` is the folder that holds every build's prefix. Returns that of what it kept."""
         notes = read_note(self._notes)
         keep: set[str] = set()
         if (
             notes
+            and not clean
             and notes["recipe"] == recipe
             and safely_incremental(setup, notes["files"], self.files, notes["products"])
         ):
@@ -122,8 +130,12 @@ class Tree:
         remove(self._parked)
         self.sweep(keep)
         self._before = {path: mark for path, mark in stamps(self.root).items() if path not in keep}
+        kept = any(notes["products"][path] != FOLDER for path in keep)
+        return from_plain(Lineage, notes.get("lineage", {}) if kept else {})
 
-    def after_build(self, recipe: str, build: str, saved: Path | None) -> list[str]:
+    def after_build(
+        self, recipe: str, build: str, saved: Path | None, lineage: Lineage
+    ) -> list[str]:
         """Save what the build wrote, or with no `saved` put it out of the run's sight."""
         products = {
             path: mark
@@ -131,7 +143,7 @@ class Tree:
             # Bytecode is trusted by a source's size and its time in whole seconds: too weak here.
             if self._before.get(path) != mark and "__pycache__" not in path
         }
-        self._note(recipe, build, products)
+        self._note(recipe, build, products, lineage)
         for path, mark in products.items():
             if saved:
                 copy(self.root / path, saved / path)
@@ -141,7 +153,9 @@ class Tree:
         self.sweep(products if saved else ())
         return list(products) if saved else []
 
-    def restore(self, recipe: str, build: str, saved: Path, products: list[str]) -> None:
+    def restore(
+        self, recipe: str, build: str, saved: Path, products: list[str], lineage: Lineage
+    ) -> None:
         """Make the tree what it was right after that build."""
         if not products:
             self.sweep()
@@ -157,8 +171,11 @@ class Tree:
             if path not in keep:
                 copy(saved / path, self.root / path)
                 os.utime(self.root / path, ns=(now, now), follow_symlinks=False)
-        self._note(recipe, build, {p: mark for p in products if (mark := stamp(self.root / p))})
+        marks = {path: mark for path in products if (mark := stamp(self.root / path))}
+        self._note(recipe, build, marks, dataclasses.replace(lineage, time=now))
 
-    def _note(self, recipe: str, build: str, products: Mapping[str, Stamp]) -> None:
+    def _note(
+        self, recipe: str, build: str, products: Mapping[str, Stamp], lineage: Lineage
+    ) -> None:
         notes = {"recipe": recipe, "build": build, "files": self.files, "products": products}
-        write_json(self._notes, notes)
+        write_json(self._notes, {**notes, "lineage": lineage})

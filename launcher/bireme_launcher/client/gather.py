@@ -44,7 +44,8 @@ def gather(
             raise InputError(f"the job's working folder, {job.workdir}, does not exist.")
         needed.append(Folder(job.workdir, f"{os.uname().nodename}:{job.workdir}"))
     admitted = tuple(map(backend.workspace.admit, needed))
-    build, unmatched = inputs.build_spec(job, checkout, caller.environ if caller else None)
+    inherited = caller.environ if caller else None
+    build, unmatched = inputs.build_spec(job, checkout, inherited, sandbox)
     warnings = [f'setup.inputs: "{pattern}" matches no file.' for pattern in unmatched]
     warnings += [
         f"The secret {name} is too short to be masked in logs."

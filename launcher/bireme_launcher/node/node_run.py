@@ -9,19 +9,20 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bireme_jobs.errors import classify
+from bireme_jobs.errors import ClusterError, classify
 from bireme_jobs.plan import ReplicaPlan
 from bireme_jobs.scheduling.planning import thread_counts
-from bireme_jobs.spec import Command
-from bireme_launcher.builds.builder import Builder
+from bireme_launcher.builds.builder import Builder, SetupRun
 from bireme_launcher.node import environment, reaper
 from bireme_launcher.node.gpu_usage import GpuMonitor
 from bireme_launcher.node.outbox import Outbox
 from bireme_launcher.node.ports import accepts
 from bireme_launcher.node.processes import Processes
+from bireme_launcher.node.sandbox.run import RunSandbox
 from bireme_launcher.protocol import node as calls
 from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.launch import Caller
+from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.files import remove
 from bireme_launcher.workspace.cache import Cache
@@ -44,6 +45,8 @@ class NodeRun(Service):
         self.outbox = Outbox(self._spool.path if self._spool else None)
         self.blobs, self.files = Blobs(self._cache), Files(self.folder)
         self.builder = Builder(self._cache, self.blobs, self._spec, self._inherited, self._pause)
+        asked = self._spec.sandbox or Sandbox()
+        self._sandbox = RunSandbox(asked, processes, self.builder, self._cache, self.folder)
         self._support = environment.install_support(self._cache.root, self._spec.support)
         self._stopped = threading.Event()
         self._over = threading.Event()
@@ -52,6 +55,9 @@ class NodeRun(Service):
         self._files: dict[str, tuple[str, ...]] = {}
         self._gpus: dict[str, tuple[str, ...]] = {}
         self._peaks: dict[str, int] = {}
+        self._told_to_stop: set[str] = set()
+        # Whether a replica has ended of its own accord.
+        self._finished = False
         self._monitor = GpuMonitor()
         self._spawn(self._sample)
 
@@ -79,27 +85,39 @@ class NodeRun(Service):
             ready = False
             with self._reporting(), contextlib.suppress(_GaveUp):
                 self.builder.open()
-                self.builder.build(lambda: self._run_setup(call.gpus), archive)
+                try:
+                    self.builder.build(lambda build: self._run_setup(build, call.gpus), archive)
+                finally:
+                    self._send_setup_trace()
+                self._sandbox.mount_for_replicas()
                 ready = True
-            self.outbox.put(events.Prepared(self._node, ready))
+            self.outbox.put(events.Prepared(self._node, ready), after=None)
 
         self._spawn(prepare)
+
+    def _send_setup_trace(self) -> None:
+        if self._spec.build and self._spec.sandbox and self._spec.sandbox.trace_setup:
+            file = layout.setup_trace(self._node)
+            self._sandbox.copy_setup_trace(self.folder / file)
+            self.outbox.watch(file)
 
     @calls.PackBuild.handler
     def _pack_build(self, call: calls.PackBuild) -> None:
         (self.folder / call.folder).mkdir(exist_ok=True)
         self.builder.pack(self.folder / call.folder / "build.tar")
 
-    def _run_setup(self, gpus: tuple[str, ...] | None) -> None:
+    def _run_setup(self, build: Path, gpus: tuple[str, ...] | None) -> SetupRun:
         assert self._spec.build
         setup, name = self._spec.build.setup, layout.setup_name(self._node)
         own = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
         own |= thread_counts(setup.resources.cpus)
-        self._start(name, setup.command, {}, {**own, **setup.env}, layout.setup_log(self._node))
+        layers, argv = self._sandbox.mount_for_setup(build), environment.argv(setup.command)
+        trace = self._sandbox.trace_setup(build, argv)
+        self._start(name, argv, {}, {**own, **setup.env}, trace, layout.setup_log(self._node))
         if self._stopped.is_set():  # the call to stop may have passed us
             self._processes.stop(signal.SIGKILL)
-        if self._setup_ended.get() or self._stopped.is_set():
-            raise _GaveUp
+        failed = self._setup_ended.get() or self._stopped.is_set()
+        return SetupRun(tuple(layers), _GaveUp() if failed else None)
 
     @calls.Start.handler
     def _start_replicas(self, call: calls.Start) -> None:
@@ -117,16 +135,20 @@ class NodeRun(Service):
             if self._spec.sandbox:
                 files.append(layout.tests(replica.name, attempt))
                 own["BIREME_TESTS"] = str(self.folder / files[-1])
-            self._start(replica.name, replica.command, replica.defaults, own, *files)
+            argv, opened = environment.argv(replica.command), layout.trace(replica.name, attempt)
+            if trace := self._sandbox.trace_replica(self.folder / opened, argv):
+                files.append(opened)
+            self._start(replica.name, argv, replica.defaults, own, trace, *files)
         if waiting := [replica for replica in replicas if replica.name in call.probed]:
             self._spawn(lambda: self._probe(waiting))
 
     def _start(
         self,
         name: str,
-        command: Command,
+        argv: list[str],
         defaults: Mapping[str, str],
         own: Mapping[str, str],
+        trace: Mapping[str, Any] | None,
         *files: str,
     ) -> None:
         cwd, secrets = self.builder.workdir, self._spec.secrets
@@ -137,9 +159,8 @@ class NodeRun(Service):
         for path in files:
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             self.outbox.watch(path)
-        argv = environment.argv(command)
         hidden = {"RAY_AUTH_TOKEN": env.get("RAY_AUTH_TOKEN", ""), **secrets}
-        self._processes.start(name, argv, cwd, env, log, environment.masks(hidden))
+        self._processes.start(name, argv, cwd, env, log, environment.masks(hidden), trace)
 
     def _probe(self, waiting: list[ReplicaPlan]) -> None:
         seen: set[str] = set()
@@ -185,6 +206,10 @@ class NodeRun(Service):
         name, kind = told.get("name", ""), told["event"]
         with self._reporting():
             self.outbox.put(self._event(name, told), after=self._files.get(name, ()))
+        if kind == "stopping":
+            self._told_to_stop.add(name)
+        elif kind == "exited" and name in self._gpus.keys() - self._told_to_stop:
+            self._finished = True
         if kind == "gone" or (kind == "exited" and name == layout.setup_name(self._node)):
             self._setup_ended.put(told.get("status", 1))
 
@@ -211,6 +236,9 @@ class NodeRun(Service):
     def _sweep(self, call: calls.Sweep) -> None:
         self._processes.sweep()
         self._monitor = GpuMonitor()
+        if self.builder.replaced():
+            why = "another run's setup installed over this run's build."
+            self.outbox.put(events.Fault.of(ClusterError(why), self._node))
         self.outbox.put(events.Swept(self._node), after=None)
 
     def end(self, *, keep_spool: bool) -> None:
@@ -219,6 +247,9 @@ class NodeRun(Service):
         self._processes.sweep()
         for thread in self._threads:
             thread.join()
+        with contextlib.suppress(OSError):
+            self.builder.after_run(self._sandbox.replicas_used, finished=self._finished)
+        self._sandbox.close()
         self.builder.close()
         self.blobs.release()
         self.outbox.put(events.Closed(self._node))

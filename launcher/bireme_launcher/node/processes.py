@@ -3,11 +3,12 @@
 import contextlib
 import json
 import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class Processes:
         self._on_event = on_event
         self._lock = threading.Lock()
         self._swept = threading.Semaphore(0)
+        self._mounted: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._closed = False
         self.pids: dict[str, int] = {}
         self._process = subprocess.Popen(
@@ -51,10 +53,25 @@ class Processes:
         env: Mapping[str, str],
         log: Path,
         secrets: tuple[str, ...],
+        trace: Mapping[str, Any] | None = None,
     ) -> None:
-        self._send(
-            "start", name=name, argv=argv, cwd=str(cwd), env=env, log=str(log), secrets=secrets
-        )
+        """`trace` is a `sandbox.tracer.Order`."""
+        paths = {"cwd": str(cwd), "log": str(log)}
+        self._send("start", name=name, argv=argv, env=env, secrets=secrets, trace=trace, **paths)
+
+    def mount(
+        self, layers: Sequence[Mapping[str, str | None]], binds: Sequence[tuple[str, str]]
+    ) -> tuple[list[str], str | None]:
+        """Replace the mounts of those who start from now on. See `sandbox.mounts.Plan`.
+
+        Returns the paths that are covered, and why another is not.
+        """
+        self._send("mount", plan={"layers": layers, "binds": binds})
+        while self._reader.is_alive():
+            with contextlib.suppress(queue.Empty):
+                outcome = self._mounted.get(timeout=0.1)
+                return outcome.get("made", []), outcome.get("problem")
+        return [], "the replicas' parent process died"
 
     def stop(self, number: int) -> None:
         self._send("stop", signal=number)
@@ -85,6 +102,9 @@ class Processes:
                 event = json.loads(line)
                 if event["event"] == "swept":
                     self._swept.release()
+                    continue
+                if event["event"] == "mounted":
+                    self._mounted.put(event["outcome"] or {})
                     continue
                 if event["event"] == "started":
                     self.pids[event["name"]] = event["pid"]

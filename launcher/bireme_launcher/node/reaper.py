@@ -3,6 +3,7 @@
 It is a subreaper, so even a grandchild that calls setsid stays in its tree, and it kills that
 tree when its standard input closes (the actor died) or its lease runs out (the node is cut off).
 Commands come on standard input and events leave on standard output, one JSON object a line.
+Only a run with a sandbox makes it load `node.sandbox`.
 """
 
 import contextlib
@@ -17,8 +18,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bireme_launcher.node.sandbox.mounts import Namespace
+    from bireme_launcher.node.sandbox.tracer import Tracer
 
 PR_SET_CHILD_SUBREAPER = 36
 PIECE = 1 << 20
@@ -65,6 +70,7 @@ class Child:
         # Its processes at the time when it was told to stop.
         self.family: list[int] = []
         self.ending: dict[str, Any] | None = None
+        self.tracer: Tracer | None = None
 
     def pump(self) -> int:
         """Move one piece to the log. Returns its size: 0 at the end, -1 if none is ready."""
@@ -139,6 +145,12 @@ def relay() -> tuple[int, int]:
     return ends
 
 
+@functools.cache
+def find_our_package() -> None:
+    """Last in the path, so that nothing beside it can hide the standard library."""
+    sys.path.append(os.path.abspath(f"{__file__}/../../.."))
+
+
 def _lives(pid: int) -> bool:
     with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
         return file.read().rpartition(b")")[2].split()[0] != b"Z"
@@ -187,11 +199,43 @@ class Reaper:
         self.children: list[Child] = []
         self.poller = select.poll()
         self.lease_ends = float("inf")
+        self.namespace: Namespace | None = None
+
+    def mount(self, command: dict[str, Any]) -> None:
+        """For the children that are started from now on."""
+        if self.namespace:
+            self.namespace.close()
+        self.namespace, plan = None, command["plan"]
+        if plan["layers"] or plan["binds"]:
+            find_our_package()
+            from bireme_launcher.node.sandbox.mounts import Namespace
+
+            self.namespace = Namespace(plan)
+        tell("mounted", outcome=self.namespace and self.namespace.outcome)
+
+    def trace(self, name: str, order: Any) -> "Tracer":
+        find_our_package()
+        from bireme_launcher.node.sandbox.tracer import Tracer
+
+        root = self.namespace.root if self.namespace else None
+        return Tracer(order, root, lambda reason: tell("unwritable", name=name, reason=reason))
+
+    def before_exec(self, child: Child, cwd: str) -> Callable[[], None] | None:
+        """None where there is nothing to do, since that allows a quicker fork."""
+
+        def enter_sandbox() -> None:
+            if self.namespace:
+                self.namespace.enter(cwd)
+            if child.tracer:
+                child.tracer.attach()
+
+        return enter_sandbox if self.namespace or child.tracer else None
 
     def start(self, command: dict[str, Any]) -> None:
         name, argv = command["name"], command["argv"]
         try:
             child = Child(name, command["log"], [os.fsencode(s) for s in command["secrets"]])
+            child.tracer = self.trace(name, command["trace"]) if command["trace"] else None
             child.pipe, writer = os.pipe()
         except OSError as error:
             tell("unwritable", name=name, reason=error.strerror)
@@ -210,6 +254,7 @@ class Reaper:
                 stdout=writer,
                 stderr=writer,
                 start_new_session=True,
+                preexec_fn=self.before_exec(child, command["cwd"]),
             )
         except (OSError, ValueError) as error:
             # The words and the status that a shell would give.
@@ -269,6 +314,8 @@ class Reaper:
             child.drain()
             self.close(child)
             os.close(child.log)
+            if child.tracer:
+                child.tracer.close()
         for name, child in self.running.items():
             tell("exited", name=name, **child.ending or {"status": -signal.SIGKILL, "peak": 0})
         self.children, self.running = [], {}

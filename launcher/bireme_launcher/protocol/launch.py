@@ -79,6 +79,8 @@ class BuildSpec:
     inputs: Mapping[str, str]
     # The runs use $BIREME_CACHE, so only the latest build there is whole.
     runs_use_cache: bool = False
+    # A digest of the replicas' commands and variables.
+    runs: str = ""
 
     @property
     def key(self) -> str:

@@ -7,7 +7,7 @@ import os
 import shutil
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,11 @@ class Journal:
 
     def append(self, record: object, *, durable: bool = False) -> None:
         """`durable` also outlasts a power cut, at the price of a wait for the disk."""
-        line = json.dumps(to_plain(record), separators=(",", ":")).encode() + b"\n"
+        self.extend([record], durable=durable)
+
+    def extend(self, records: Iterable[object], *, durable: bool = False) -> None:
+        texts = (json.dumps(to_plain(record), separators=(",", ":")) for record in records)
+        line = "".join(f"{text}\n" for text in texts).encode()
         with writing(self.path), self.path.open("a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             size = file.seek(0, os.SEEK_END)

@@ -22,6 +22,15 @@ def tests(replica: str, attempt: int) -> str:
     return f"reports/{attempt}/{replica}.tests.jsonl"
 
 
+def trace(replica: str, attempt: int) -> str:
+    """The files that a trial's replica opened."""
+    return f"reports/{attempt}/{replica}.trace.jsonl"
+
+
+def setup_trace(node: int | str) -> str:
+    return f"reports/setup/{node}.trace.jsonl"
+
+
 def setup_name(node: int) -> str:
     """Unlike any replica's name, whatever its role is called."""
     return f"setup@{node}"
