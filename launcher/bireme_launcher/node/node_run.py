@@ -18,7 +18,7 @@ from bireme_launcher.node.gpu_usage import GpuMonitor
 from bireme_launcher.node.outbox import Outbox
 from bireme_launcher.node.ports import accepts
 from bireme_launcher.node.processes import Processes
-from bireme_launcher.node.sandbox.run import RunSandbox
+from bireme_launcher.node.run_sandbox import RunSandbox
 from bireme_launcher.protocol import node as calls
 from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.launch import Caller

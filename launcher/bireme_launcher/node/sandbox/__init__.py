@@ -1,4 +1,4 @@
 """Tracing a trial's processes, and giving them mounts of their own.
 
-All but `run` is loaded by the reaper, on first use, and imports nothing outside this package.
+The reaper loads this package on first use, and it imports nothing else of ours.
 """
