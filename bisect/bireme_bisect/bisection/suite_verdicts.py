@@ -8,7 +8,7 @@ from bireme_bisect.bisection.judged import Judged, Rules, Target
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.search import Verdict
 from bireme_bisect.suites import sightings
-from bireme_bisect.suites.errors import as_failure, drifted
+from bireme_bisect.suites.errors import as_failure, drifted, other_class
 from bireme_bisect.suites.report import Case
 from bireme_bisect.suites.sightings import Sighting, Sought
 from bireme_bisect.suites.store import Reports
@@ -83,6 +83,7 @@ def by_sought_test(by_logs: list[Judged], rules: Rules, target: Target | None) -
             same = not errors.isdisjoint(case.errors)
         else:
             same = j.verdict is Verdict.FAIL or similar(target.failure, trial.failure)
+            same &= not any(other_class(error, case.errors[0]) for error in own.errors[:1])
         named = replace(trial, failure=_leading(trial.failure, case))
         if same:
             return Judged(named, Verdict.FAIL, target.label)
@@ -161,20 +162,24 @@ def with_tests_run(first: list[Judged], rules: Rules, reports: Reports) -> list[
 
 def without_idle_runs(first: list[Judged], reports: Reports) -> list[Judged]:
     """A run whose runner ran no test at all shows nothing, unless the failure needs none."""
-    idle = {name: sightings.tally(reports, name).idle for name in _reported(j.trial for j in first)}
-    if any(
-        j.verdict is Verdict.FAIL and j.trial.testimony and idle[j.trial.testimony] for j in first
-    ):
+    tallies = {name: sightings.tally(reports, name) for name in _reported(j.trial for j in first)}
+
+    def needs_no_test(trial: Trial) -> bool:
+        count, failure = tallies.get(trial.testimony or ""), trial.failure
+        # A runner that dies may leave no word of its tests.
+        died = failure and (failure.tests or failure.kind in ("signal", "timeout", "stalled"))
+        return bool(count and not count.ran and (count.runner or not died))
+
+    def by_tally(j: Judged) -> Judged:
+        open_question = j.trial.state == "succeeded" and not any(seen.case for seen in j.tests)
+        if open_question and j.trial.testimony and (why := tallies[j.trial.testimony].idle):
+            trial = replace(j.trial, state="untestable", reason=why)
+            return Judged(trial, Verdict.WASTED, unrun=True)
+        return j
+
+    if any(j.verdict is Verdict.FAIL and needs_no_test(j.trial) for j in first):
         return first
-    return [
-        Judged(replace(j.trial, state="untestable", reason=why), Verdict.WASTED, unrun=True)
-        if j.trial.state == "succeeded"
-        and not j.unrun
-        and j.trial.testimony
-        and (why := idle[j.trial.testimony])
-        else j
-        for j in first
-    ]
+    return list(map(by_tally, first))
 
 
 def _reported(trials: Iterable[Trial]) -> list[str]:

@@ -241,10 +241,13 @@ def _untestable(judged: Sequence[Judged], rules: Rules) -> set[str]:
     runs = len(judged) - sum(map(len, lost.values()))
 
     def hopeless(at: str, tries: list[Judged]) -> bool:
-        if rules.deterministic or tries[-1].trial.state == "untestable":
-            return True
-        rates = (min(max(elsewhere[j.label] / (runs + 1), _CHANCE), 0.9) for j in tries)
         is_end = at in rules.failing or at in rules.passing
+        if rules.deterministic:
+            return True
+        if tries[-1].trial.state == "untestable":
+            # A test may skip itself by chance, as when a server is down.
+            return len(tries) > 1 or not (is_end and tries[-1].unrun)
+        rates = (min(max(elsewhere[j.label] / (runs + 1), _CHANCE), 0.9) for j in tries)
         return math.prod(rates) < (_GIVE_UP_AN_END if is_end else _GIVE_UP)
 
     return {at for at, tries in lost.items() if hopeless(at, tries)}

@@ -1,15 +1,17 @@
 """Whether one test failed for the same reason in two runs."""
 
+import ast
 import functools
 import re
 from collections.abc import Iterable
 
 from bireme_bisect.suites.report import Error
+from bireme_bisect.suites.source import parse
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import normalise, sign, similar
 
 _QUALIFIER = re.compile(r"\b[A-Za-z_]\w*\.(?=[A-Za-z_])")
-_MESSAGE = re.compile(r""",\s*(?:msg=)?(?:f?["'].*|\(\s*)$""")
+_CLASS = re.compile(r"(?:\w+\.)*(\w+):")
 _RAISED = re.compile(r"raise\s+([\w.]+)")
 
 
@@ -19,9 +21,28 @@ def steady_code(message: str, before: str, line: str) -> str:
         return _QUALIFIER.sub("", f"{before.removeprefix('el')} raise {raised[1]}")
     if not message.startswith(("assert ", "AssertionError")) or line.startswith("raise"):
         return ""
-    if line.startswith("assert "):
-        line = _MESSAGE.sub("", line)
-    return "" if line.endswith(("(", "[", "{")) else _QUALIFIER.sub("", line).replace('"', "'")
+    if line.endswith(("(", "[", "{")) and not line.endswith(", ("):
+        return ""
+    return _QUALIFIER.sub("", _without_message(line.removesuffix(", ("), message))
+
+
+def _without_message(line: str, message: str) -> str:
+    tree = parse(line)
+    match tree.body if tree else ():
+        case [ast.Assert(test)]:
+            return f"assert {ast.unparse(test)}"
+        case [ast.Expr(ast.Call() as call)]:
+            # unittest puts the caller's words after its own.
+            if " : " in message:
+                (call.keywords or call.args)[-1:] = []
+            return ast.unparse(call)
+    return line
+
+
+def other_class(a: Error, b: Error) -> bool:
+    """All that can be told from a summary, which cuts its errors short."""
+    first, second = (_CLASS.match(re.sub("^assert ", "AssertionError:", e.message)) for e in (a, b))
+    return bool(first and second and first[1] != second[1])
 
 
 def as_failure(test: str, error: Error) -> Failure:

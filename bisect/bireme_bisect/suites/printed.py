@@ -8,8 +8,9 @@ from bireme_bisect.suites.report import Case, Outcome, Report, Stop, add, one_ru
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m|\r")
 _KINDS = "passed|failed|skipped|deselected|xfailed|xpassed|errors?"
+_COUNT = r"[1-9]\d* [a-z ]{4,20}"
 _TOTALS = re.compile(
-    r"^(?:=+ )?((?:\d+ [a-z ]{4,20}, )*\d+ [a-z ]{4,20}|no tests ran) in [\d.]+ ?s", re.M
+    rf"^(?:=+ )?((?:{_COUNT}, )*{_COUNT}|no tests ran) in \d+\.\d\d(?:s| seconds)[ \d:()=]*$", re.M
 )
 _RAN = re.compile(r"^Ran (\d+) tests? in [\d.]+s\n\n(?:OK|FAILED|NO TESTS RAN)(.*)", re.M)
 _ID = r"(?P<id>[^\s:]+\.\w+::[^\s\[]+(?:\[.*?\])?)"
@@ -19,9 +20,9 @@ _NAMED = tuple(
     re.compile(pattern, re.M)
     for pattern in (
         rf"^{_ID}(?: <- \S+)? {_WORD}\b",
-        rf"^(?:\[gw\d+\] (?:\[ *\d+%\] )?)?{_WORD} {_ID}(?= - | *$)",
+        rf"^(?:\[gw\d+\] (?:\[ *\d+%\] )?)?{_WORD} {_ID}(?: - (?P<error>.*)| *$)",
         rf"^{_TEST}(?:\n.*)?? \.\.\. (?P<word>ok|FAIL|ERROR|skipped|expected failure)\b",
-        rf"^(?P<word>FAIL|ERROR): {_TEST}",
+        rf"^(?P<word>FAIL|ERROR): {_TEST}(?:.*\n(?:.*\n)?-+\nTrace.*\n(?: .*\n)+(?P<error>.*))?",
     )
 )
 _OUTCOMES: dict[str, Outcome] = {
@@ -61,14 +62,14 @@ def read_printed(log: str, clean: Callable[[str], str]) -> Report:
 
 
 def _named(log: str, clean: Callable[[str], str]) -> dict[str, Case]:
-    told: dict[tuple[str, Outcome], None] = {}
+    told: dict[tuple[str, Outcome], str] = {}
     for pattern in _NAMED:
         for match in pattern.finditer(log):
             name = match["id"]
             if function := match.groupdict().get("function"):
                 name = f"{name.removesuffix('.' + function)}.{function}"
-            told[clean(name), _OUTCOMES[match["word"]]] = None
+            told[clean(name), _OUTCOMES[match["word"]]] = match.groupdict().get("error") or ""
     cases: dict[str, Case] = {}
-    for name, outcome in told:
-        add(cases, one_run(name, outcome, "printed"))
+    for (name, outcome), error in told.items():
+        add(cases, one_run(name, outcome, "printed", clean(error)))
     return cases

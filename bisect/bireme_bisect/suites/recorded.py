@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from bireme_bisect.suites.errors import steady_code
-from bireme_bisect.suites.report import Case, Outcome, Report, Source, add, one_run, split_id
+from bireme_bisect.suites.report import Case, Outcome, Report, Source, Stop, add, one_run, split_id
 
-_OUTCOMES = get_args(Outcome)
+_OUTCOMES, _STOPS = get_args(Outcome), get_args(Stop)
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
@@ -19,30 +19,34 @@ def read_recorded(lines: Iterable[bytes], clean: Callable[[str], str]) -> Report
     sources: set[Source] = set()
     source: Source = "pytest"
     running: dict[str, Case] = {}
-    stopped = None
+    # A pass is held back until the test starts again, since its teardown may yet fail.
+    passed: dict[str, Case] = {}
+    stopped: Stop | None = None
     for line in lines:
         try:
             record = json.loads(line)
             if record.get("runner") in ("pytest", "unittest"):
                 sources.add(source := record["runner"])
-            elif "stopped" in record:
-                stopped = str(record["stopped"])
+            elif record.get("stopped") in _STOPS:
+                stopped = record["stopped"]
             elif record["outcome"] in _OUTCOMES:
                 case = _case(record, source, clean)
-                if case.outcome == "started":
-                    running[case.id] = case
+                running.pop(case.id, None)
+                if (earlier := passed.pop(case.id, None)) and not case.failed:
+                    add(cases, earlier)
+                if case.outcome in ("started", "passed"):
+                    (running if case.outcome == "started" else passed)[case.id] = case
                 else:
-                    running.pop(case.id, None)
                     add(cases, case)
         except (ValueError, KeyError, TypeError, AttributeError):
             # A process was killed as it wrote.
             continue
-    for case in running.values():
+    for case in (*passed.values(), *running.values()):
         add(cases, case)
     for case in list(cases.values()):
-        if not case.file and (parent := cases.get(_parent(case.id))):
+        if not case.file and " " in case.id and (parent := cases.get(_parent(case.id))):
             cases[case.id] = replace(case, file=parent.file)
-    return Report(cases, tuple(sorted(sources)), stopped)  # type: ignore[arg-type]
+    return Report(cases, tuple(sorted(sources)), stopped)
 
 
 def _case(record: Any, source: Source, clean: Callable[[str], str]) -> Case:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, get_args
 
 # "xpassed": it passed, and the runner held that against it. "started": it never ended.
 # "collected": its turn never came.
@@ -14,8 +14,8 @@ Outcome = Literal[
 Source = Literal["pytest", "unittest", "junit", "printed"]
 Stop = Literal["failfast", "collection", "other"]
 
-# Of a test's outcomes in several sessions or replicas, the first in this order stands for all.
-_ORDER = ("failed", "xpassed", "started", "passed", "xfailed", "skipped", "collected", "deselected")
+# Of a test's outcomes in several sessions or replicas, the first in that order stands for all.
+_ORDER = get_args(Outcome)
 _MOST_ERRORS = 3
 _CASE = re.compile(r"(.*?)((?:\[| \[| \().*)?", re.DOTALL)
 

@@ -39,6 +39,8 @@ class Sighting:
 @dataclass(frozen=True)
 class Tally:
     runner: bool
+    # It was only asked to list the tests, or was cut off.
+    listed: bool
     ran: int
     unrun: int
     # One of those that did not run, and why.
@@ -48,7 +50,7 @@ class Tally:
     @property
     def idle(self) -> str | None:
         """In words, if a runner ran no test."""
-        if self.ran or not self.runner:
+        if self.ran or self.listed or not self.runner:
             return None
         if self.example:
             return f"no test ran: {self.example}"
@@ -103,7 +105,8 @@ def _tally(reports: Reports, name: str) -> Tally:
     ran = report.ran + sum(case.ran for case in report.cases.values() if case.source != "printed")
     missed = next(report.having("skipped", "xfailed"), next(report.having("deselected"), None))
     example = f"{missed.id} {_cause(missed)}" if missed else None
-    return Tally(bool(report.sources), ran, _unrun(report), example, report.problem)
+    listed = any(report.having("collected"))
+    return Tally(bool(report.sources), listed, ran, _unrun(report), example, report.problem)
 
 
 def _unrun(report: Report) -> int:
@@ -163,11 +166,12 @@ def _sight_as(reports: Reports, sought: Sought, name: str, alias: str) -> Sighti
 
 
 def _standing_for(group: Case, found: Sequence[Case]) -> Case | None:
-    """A group that failed as a whole is mended where any of its tests gets to run."""
+    """A group that failed as a whole is mended where any of its tests gets further."""
     if whole := next((case for case in found if case.group and case.failed), None):
         return whole
-    if any(case.ran for case in found):
-        return Case(group.id, "passed", group.source, group=True)
+    # To pytest, a group fails only as it is collected.
+    if any(case.ran or (group.source == "pytest" and not case.group) for case in found):
+        return Case(group.id, "passed", group.source, passes=group.passes + 1, group=True)
     return found[0] if found else None
 
 
@@ -176,8 +180,10 @@ def _found(sought: Case, case: Case, there: Report) -> Sighting:
     # To a test that fails by passing, its expected failure is the pass.
     passes = ("passed", "xfailed") if sought.outcome == "xpassed" else ("passed", "xpassed")
     if case.outcome in passes:
-        if case.outcome == "passed" and case.skips > sought.skips:
-            why = f"{sought.id} passed in one session or replica, but was skipped in another"
+        # Where it fails it may pass too, in another replica or with another Python.
+        fewer = case.source != "printed" and case.passes <= sought.passes
+        if case.outcome == "passed" and (fewer or case.skips > sought.skips):
+            why = f"{sought.id} passed in one session or replica, but was left out of another"
             return Sighting("unrun", replace(case, passes=0), why)
         return Sighting("passed", case, finished=finished)
     if case.failed:

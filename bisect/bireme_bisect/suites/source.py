@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import threading
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -22,6 +23,16 @@ class _Module:
 
 # The last version of each file, with its token: most are the same from run to run.
 _parsed: dict[str, tuple[str, _Module]] = {}
+_filters = threading.Lock()
+
+
+def parse(code: str | bytes) -> ast.Module | None:
+    """What the compiler thinks of the job's code is not ours to print."""
+    try:
+        with _filters, warnings.catch_warnings(action="ignore"):
+            return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
 
 
 def with_digests(report: Report, checkout: Checkout) -> Report:
@@ -47,10 +58,9 @@ def _module(checkout: Checkout, file: str) -> _Module:
 
 def _parse(path: Path) -> _Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(path.read_bytes())
-        named = {name: _digests(function) for name, function in _functions(tree, "")}
-    except (OSError, SyntaxError, ValueError, RecursionError):
+        tree = parse(path.read_bytes())
+        named = {name: _digests(node) for name, node in _functions(tree, "")} if tree else {}
+    except (OSError, RecursionError):
         return _Module("", {})
     alone: dict[str, set[tuple[str, str]]] = {}
     for name, digests in named.items():

@@ -24,7 +24,8 @@ DIALECTS = """<?xml version="1.0" encoding="{}"?>
 
 
 def junit(inside):
-    return f'<testsuite name="s"><testcase name="rows">{inside}</testcase><testcase name="b"/></testsuite>'
+    cases = f'<testcase name="rows">{inside}</testcase><testcase name="other"/>'
+    return f'<testsuite name="s">{cases}</testsuite>'
 
 
 FAILS, PASSES, SKIPS = map(junit, ('<failure message="2 rows"/>', "", "<skipped/>"))

@@ -108,7 +108,13 @@ def test_a_test_keeps_its_identity_and_its_failure(bench):
     verdicts = history(bench, UNITTEST, commits)
     assert "test_rows failed: AttributeError" in verdicts.pop("second bug")
     assert "not among the tests" in verdicts.pop("namesake")
-    assert verdicts == dict(bad="fail", good="pass", moved="fail", renamed="fail", edited="pass")
+    assert verdicts == {
+        "bad": "fail",
+        "good": "pass",
+        "moved": "fail",
+        "renamed": "fail",
+        "edited": "pass",
+    }
     assert bench.target().failure.message.startswith("test_b.Shards.test_uneven failed")
 
 
@@ -170,12 +176,19 @@ def test_a_file_that_cannot_be_collected_is_followed_too(bench):
     assert verdicts == {"bad": "fail", "good": "pass", "moved": "fail"}
 
 
+def test_a_command_that_only_collects_needs_no_test_to_run(bench):
+    commits = {"bad": suite() | {"lib.py": "import absent_module"}, "good": suite()}
+    assert history(bench, f"{PYTEST} --collect-only", commits) == {"bad": "fail", "good": "pass"}
+
+
 def test_a_pass_in_one_replica_does_not_cover_a_skip_in_another(bench):
     commands = f"{UNITTEST}", f"RANK=1 {UNITTEST}"
     skip = "@unittest.skipIf(lib.os.getenv('RANK'), 'hangs')"
     bench.run("bad", units("2 if os.getenv('RANK') else 3"), *commands)
     bench.run("skipped", units(3, mark=skip), *commands)
-    assert "skipped in another" in bench.verdicts()["skipped"]
+    bench.run("alone", units(3), commands[0])
+    assert "left out of another" in bench.verdicts()["alone"]
+    assert "left out of another" in bench.verdicts()["skipped"]
 
 
 def test_a_run_of_no_test_is_no_pass_and_no_measurement(bench):
@@ -191,7 +204,9 @@ def test_a_run_of_no_test_is_no_pass_and_no_measurement(bench):
 @pytest.mark.parametrize("runner", [f"PYTHONPATH=. {PYTEST}", f"{PYTHON} -E -m unittest"])
 def test_without_our_hooks_the_printed_summary_is_read(bench, runner):
     commits = {"bad": units(), "good": units(3), "skipped": units(mark="@unittest.skip('no')")}
-    verdicts = history(bench, runner, commits)
+    early = "    def test_early(self): self.fail()\n"
+    verdicts = history(bench, runner, commits | {"second bug": units("os.x", more=early)})
+    assert verdicts.pop("second bug") not in ("pass", "fail")
     assert "test_rows may not have run" in verdicts.pop("skipped")
     assert verdicts == {"bad": "fail", "good": "pass"}
     found = check(bench, "bad", "good")
@@ -228,6 +243,8 @@ def test_runs_of_an_earlier_release_are_judged_by_exit_code_beside_new_ones(benc
     skipped = units(mark="@unittest.skip('no')")
     history(bench, UNITTEST, {"bad": units(), "old": skipped, "new": skipped})
     bench.trials[:2] = [replace(trial, report=None) for trial in bench.trials[:2]]
-    assert bench.verdicts() == dict(
-        bad="fail", old="pass", new="test_a.T.test_rows was skipped (no)"
-    )
+    assert bench.verdicts() == {
+        "bad": "fail",
+        "old": "pass",
+        "new": "test_a.T.test_rows was skipped (no)",
+    }

@@ -63,7 +63,9 @@ class Writer:
     def error(message: str, file: str = "", line: int = 0) -> dict[str, Any]:
         """With the line that raised it, and the one before, which may hold the condition."""
         code = [linecache.getline(file, n).strip()[:_LONGEST] for n in (line - 1, line)]
-        first = message.strip().partition("\n")[0]
+        first, _, rest = message.strip().partition("\n")
+        if first.rstrip().endswith(":"):
+            first = first.rstrip() + " " + rest.lstrip().partition("\n")[0]
         return {"outcome": "failed", "detail": first[:_LONGEST], "code": code}
 
 

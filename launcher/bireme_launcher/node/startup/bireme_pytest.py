@@ -85,8 +85,8 @@ class _Plugin:
         with _harmless:
             if not (self._worker or report.passed):
                 self._uncollected |= report.failed
-                path = self._config.rootdir.join(report.nodeid.partition("::")[0])
-                file = self._out.in_checkout(str(path))
+                root = getattr(self._config, "rootpath", None) or self._config.rootdir
+                file = self._out.in_checkout(f"{root}/{report.nodeid.partition('::')[0]}")
                 name = self._id(report.nodeid)
                 self._out.write({"test": name, "group": True, "file": file, **self._news(report)})
 
