@@ -11,7 +11,7 @@ from .plan import Plan
 from .score import Score, Verdict
 
 MAX_RUNS = 200
-HANG_SECONDS = 600
+HANG_SECONDS = 300
 
 
 def bisect(seed: int, plan: Plan, bireme: Path, home: Path) -> Score:

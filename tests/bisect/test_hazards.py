@@ -30,7 +30,7 @@ def hazards(*words):
 @pytest.mark.slow
 @needs_tools
 def test_no_history_of_the_slice_is_blamed_wrongly():
-    code, output = hazards("--histories", 21)
+    code, output = hazards("--histories", 22)
     assert code == 0, output
 
 
