@@ -9,3 +9,10 @@ class Check:
     name: str
     state: Literal["ok", "failed", "unchecked"]
     detail: str
+
+
+@dataclass(frozen=True)
+class Objection(Check):
+    """A failed check that leaves no answer standing."""
+
+    hint: str

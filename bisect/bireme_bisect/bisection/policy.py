@@ -3,21 +3,27 @@
 import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
+from bireme_bisect.bisection.audit import Audit, Hearing
+from bireme_bisect.bisection.checks import CommitChecks
 from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import BisectJournal, Request, failed
 from bireme_bisect.bisection.reading import read_run
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
 from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
-from bireme_bisect.bisection.summary import Summariser
+from bireme_bisect.bisection.suite_check import tests_check
+from bireme_bisect.bisection.summary import Summariser, with_checks
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Rules
+from bireme_bisect.check import Check
 from bireme_bisect.git.worktree import RevertConflict
 from bireme_bisect.isolation.environment import as_text
+from bireme_bisect.isolation.seen import Seen
 from bireme_bisect.search import Costs, Mode, Outcome, Settings
-from bireme_bisect.spaces.space import SearchSpace, Untestable
+from bireme_bisect.spaces.space import Choice, SearchSpace, Untestable
+from bireme_bisect.suites.store import Reports
 from bireme_bisect.trials.loop import Policy, Status, notify
 from bireme_bisect.trials.pool import PoolSpec, RunningTrial
 from bireme_jobs.scheduling.packing import copies
@@ -25,15 +31,10 @@ from bireme_launcher.client.launcher import Launcher
 
 Progress = Callable[[BisectResult], None]
 
-
-@dataclass(frozen=True)
-class Choice:
-    at: str
-    # The commit to undo on top of `at`.
-    reverting: str | None = None
+_DISTURBED = "tracing interrupted a system call; --no-sandbox avoids that"
 
 
-def _rules(request: Request, space: SearchSpace) -> Rules:
+def _rules(request: Request, space: SearchSpace, reports: Reports) -> Rules:
     options, roles = request.options, request.job.roles.values()
     old, new = frozenset(space.old_ends), frozenset((space.new_end,))
     return Rules(
@@ -46,6 +47,7 @@ def _rules(request: Request, space: SearchSpace) -> Rules:
         every_change=options.all,
         fix=options.fix,
         pytest=any(re.search(r"\bpytest\b", as_text(role.command)) for role in roles),
+        reports=reports,
     )
 
 
@@ -65,17 +67,21 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._warnings: list[str] = []
         self._trials = journal.trials()
         space.include(trial.at for trial in self._trials)
+        self._rules = _rules(self._request, space, Reports(journal.entry.path))
+        self._audit = Audit(self._rules, space.isolator, timed=self._options.timed)
         self._hypotheses = self._new_hypotheses()
-        self._look_behind_culprits()
+        # The commits that need a witness now, and whether the runs are past mending.
+        self._pending: list[Hearing] = []
+        self._hopeless = False
+        self.learn(())
         self._summariser = Summariser(journal.entry, self._request, space, self._session)
 
     def _new_hypotheses(self) -> HypothesisSet:
         options, space = self._options, self._space
         fix = options.fix and not options.metric
         settings = Settings(Mode(options.mode), self._session.confidence, fix, options.all)
-        rules = _rules(self._request, space)
-        hypotheses = HypothesisSet(space.order, space.point, settings, rules, space.skipped)
-        hypotheses.update(self._trials)
+        hypotheses = HypothesisSet(space.order, space.point, settings, self._rules, space.skipped)
+        hypotheses.update(self._audit.evidence)
         return hypotheses
 
     def _look_behind_culprits(self) -> None:
@@ -102,20 +108,39 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     @property
     def done(self) -> bool:
-        return self._hypotheses.done and not (self._to_revert() and not self._revert_outcome())
+        reverting = self._to_revert() and not self._revert_outcome()
+        return self._hopeless or (self._settled and not reverting)
+
+    @property
+    def _settled(self) -> bool:
+        return self._hypotheses.done and not self._pending
 
     def choose(self, count: int, running: Sequence[RunningTrial[Choice]]) -> list[Choice]:
-        space = self._space
-        if self._hypotheses.done:
+        space, live = self._space, [trial.point for trial in running if not trial.stop.requested]
+        heard = {choice.at for choice in live if choice.witness}
+        waiting = [hearing for hearing in self._pending if hearing.at not in heard][:count]
+        chosen = [Choice(hearing.at, given=hearing.loan, witness=True) for hearing in waiting]
+        if self._settled:
             # One at a time where one run is enough, or where the revert may not apply.
             few = self._options.deterministic or not self._reverts()
-            return [Choice(space.new_end, self._to_revert())] * (int(not running) if few else count)
-        busy = [space.point(trial.point.at) for trial in running if not trial.stop.requested]
-        points = self._hypotheses.choose(count, busy, self._costs(busy))
-        return [Choice(space.name(point)) for point in points]
+            return [self._plain(space.new_end, self._to_revert())] * (
+                int(not running) if few else count
+            )
+        if self._hypotheses.done or len(chosen) == count:
+            return chosen
+        busy = [space.point(choice.at) for choice in live if not choice.witness]
+        points = self._hypotheses.choose(count - len(chosen), busy, self._costs(busy))
+        return [*chosen, *(self._plain(space.name(point)) for point in points)]
+
+    def _plain(self, at: str, reverting: str | None = None) -> Choice:
+        return Choice(at, reverting, self._audit.given, timed=self._options.timed)
 
     def matters(self, point: Choice) -> bool:
-        return point.reverting is not None or self._hypotheses.matters(self._space.point(point.at))
+        if point.witness:
+            return True
+        return point.given == self._audit.given and (
+            point.reverting is not None or self._hypotheses.matters(self._space.point(point.at))
+        )
 
     def _costs(self, running: Sequence[int] = ()) -> Costs:
         ran = [t for t in self._trials if t.state in ("succeeded", "failed") and not t.reverting]
@@ -130,22 +155,50 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         return Costs(run, statistics.median_low(builds), ready)
 
     def run(self, trial: RunningTrial[Choice]) -> Trial:
-        at, reverting, started = trial.point.at, trial.point.reverting, time.time()
-        record = Trial(trial.number, at, "untestable", reverting=reverting, started=started)
+        choice, isolator = trial.point, self._space.isolator
+        record = Trial(
+            trial.number,
+            choice.at,
+            "untestable",
+            reverting=choice.reverting,
+            started=time.time(),
+            seen=Seen(choice.given) if isolator else None,
+            witness=choice.witness,
+        )
         try:
-            spec = self._space.trial(at, trial.slot, reverting)
+            spec = self._space.trial(choice, trial.slot)
         except RevertConflict as error:
             record = replace(record, state="conflict", reason=error.message)
         except Untestable as error:
             record = replace(record, reason=str(error))
         else:
-            record = read_run(record, spec, trial.run(spec), self._options)
+            result = trial.run(spec)
+            record = read_run(record, spec, result, self._options)
+            if isolator and isolator.disturbed(result):
+                record = replace(record, state="cluster_fault", reason=_DISTURBED)
+            elif isolator and spec.checkout and record.counts:
+                record = replace(record, seen=isolator.observe(spec.checkout, choice.given, result))
         return replace(record, ended=time.time(), slot=trial.slot.number)
 
     def learn(self, ended: Sequence[Trial]) -> None:
         self._trials += ended
-        self._hypotheses.update(self._trials)
+        self._audit.update(self._trials)
+        self._hypotheses.update(self._audit.evidence)
         self._look_behind_culprits()
+        self._pending = self._audit.pending(self._culprits(), concluded=self._hypotheses.done)
+        self._hopeless = self._audit.hopeless
+
+    def _culprits(self) -> dict[str, tuple[str, ...]]:
+        """Those that the search has concluded on, each with what lies just before it."""
+        space, hypotheses = self._space, self._hypotheses
+        found = (
+            hypotheses.state.changes if hypotheses.done and not hypotheses.leader.blocked else ()
+        )
+        return {
+            space.name(c.point): tuple(map(space.name, space.order.parents(c.point)))
+            or space.old_ends
+            for c in found
+        }
 
     def _to_revert(self) -> str | None:
         """The culprit, if there is one and `--verify-revert` asks for it."""
@@ -157,7 +210,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     def _reverts(self) -> list[Trial]:
         culprit = self._to_revert()
-        return [t for t in self._trials if culprit and t.reverting == culprit]
+        return [t for t in self._audit.evidence if culprit and t.reverting == culprit]
 
     def _revert_outcome(self) -> RevertOutcome | None:
         reverts = self._reverts()
@@ -190,7 +243,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         if status.error:
             # Some may have ended beside the one that raised.
             self._trials = self._journal.trials()
-            self._hypotheses.update(self._trials)
+            self.learn(())
             result = failed(self._summarise("failed", status), status.error)
         else:
             result = self._summarise("stopped" if status.limit == "stopped" else "finished", status)
@@ -198,8 +251,10 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         return result
 
     def _summarise(self, state: BisectState, status: Status[Choice]) -> BisectResult:
-        result = self._summariser.summarise(self._hypotheses, self._trials, state, status.limit)
-        return replace(
+        result = self._summariser.summarise(
+            self._hypotheses, self._trials, self._audit.evidence, state, status.limit, self._settled
+        )
+        result = replace(
             result,
             seconds=status.seconds,
             running=tuple(choice.at for choice in status.running),
@@ -208,6 +263,21 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             revert=self._revert() if state != "running" else None,
             warnings=(*self._space.warnings(), *self._warnings, *result.warnings),
         )
+        if state in ("running", "failed"):
+            return result
+        return with_checks(result, [*self._checks(result)], hopeless=self._hopeless)
+
+    def _checks(self, result: BisectResult) -> Iterator[Check]:
+        request, isolator = self._request, self._space.isolator
+        culprits = self._culprits() if self._settled else {}
+        if request.commits and isolator:
+            entry = self._journal.entry
+            yield from CommitChecks(
+                entry, request, request.commits, isolator, self._audit, culprits
+            ).all()
+        yield from self._space.checks(culprits)
+        leader = self._hypotheses.leader
+        yield tests_check(leader.judged, leader.target, self._hypotheses.rules, result, culprits)
 
     def _to_go(self, made: int) -> float | None:
         state, costs = self._hypotheses.state, self._costs()

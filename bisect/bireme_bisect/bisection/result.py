@@ -142,6 +142,8 @@ class BisectResult:
     seconds_to_go: float | None = None
     points: tuple[Point, ...] = ()
     history: tuple[Run, ...] = ()
+    # Runs that are no evidence: witnesses, and those made before the checkouts were amended.
+    set_aside: tuple[Run, ...] = ()
     # How the answer was checked.
     checks: tuple[Check, ...] = ()
 

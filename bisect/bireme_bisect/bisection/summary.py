@@ -17,6 +17,7 @@ from bireme_bisect.bisection.result import (
 )
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Judged
+from bireme_bisect.check import Check, Objection
 from bireme_bisect.search import Change, Outcome, Verdict
 from bireme_bisect.spaces.space import SearchSpace
 from bireme_bisect.trials.loop import Limit
@@ -53,6 +54,36 @@ def first_result(entry: Entry, request: Request, space: SearchSpace) -> BisectRe
     )
 
 
+def with_checks(result: BisectResult, checks: Sequence[Check], *, hopeless: bool) -> BisectResult:
+    """`hopeless`: the search was given up, since its runs do not test what the user meant."""
+    failed = [check for check in checks if check.state == "failed"]
+    objection = next((check for check in failed if isinstance(check, Objection)), None)
+    result = dataclasses.replace(
+        result,
+        checks=tuple(Check(check.name, check.state, check.detail) for check in checks),
+        warnings=(*result.warnings, *(check.detail for check in failed if check is not objection)),
+    )
+    if objection is None or (result.resumable and not hopeless):
+        return result
+    if not hopeless and not result.culprits and not result.candidates:
+        # The search's own account stands, and this is its likely cause.
+        message = f"{(result.message or '').rstrip('.')}. {objection.detail}"
+        return dataclasses.replace(result, message=message, hint=objection.hint)
+    return dataclasses.replace(
+        result,
+        outcome="inconclusive",
+        reason="check_failed",
+        message=objection.detail,
+        hint=objection.hint,
+        culprits=(),
+        candidates=(),
+        revert=None,
+        notes=(),
+        confidence=0.0,
+        points=tuple(dataclasses.replace(point, probability=0.0) for point in result.points),
+    )
+
+
 class Summariser:
     def __init__(
         self, entry: Entry, request: Request, space: SearchSpace, session: Session
@@ -64,9 +95,13 @@ class Summariser:
         self,
         hypotheses: HypothesisSet,
         trials: Sequence[Trial],
+        evidence: Sequence[Trial],
         state: BisectState,
         limit: Limit | None,
+        settled: bool,
     ) -> BisectResult:
+        """`settled`: the search has concluded, and no check still needs a run."""
+        counted = {trial.number for trial in evidence}
         search, leader = hypotheses.state, hypotheses.leader
         sought = (j.trial.failure for j in leader.judged if j.verdict is Verdict.FAIL)
         over = state != "running"
@@ -87,17 +122,18 @@ class Summariser:
             new=search.new,
             noise=search.noise,
             candidates=tuple(self._space.name(suspect.point) for suspect in suspects),
-            history=tuple(map(self._run, [*leader.judged, *hypotheses.judge_reverts(trials)])),
+            history=tuple(map(self._run, [*leader.judged, *hypotheses.judge_reverts(evidence)])),
+            set_aside=tuple(self._aside(t) for t in trials if t.counts and t.number not in counted),
         )
         result = dataclasses.replace(result, points=self._points(hypotheses, result))
-        return self._conclude(hypotheses, result, limit) if over else result
+        return self._conclude(hypotheses, result, None if settled else limit) if over else result
 
     def _conclude(
         self, hypotheses: HypothesisSet, result: BisectResult, limit: Limit | None
     ) -> BisectResult:
         search, space = hypotheses.state, self._space
         explainer = Explainer(self._request, self._space, self._session, hypotheses, result)
-        answer = explainer.answer(limit)
+        answer = explainer._unfinished(limit) if limit else explainer.answer(None)
         changes = search.changes if answer.outcome != "not_reproduced" else ()
         if not self._request.options.all and answer.outcome != "found":
             changes = ()
@@ -174,6 +210,11 @@ class Summariser:
             built=trial.builds > 0,
             reverted=trial.reverting is not None,
         )
+
+    def _aside(self, trial: Trial) -> Run:
+        why = "with your own files" if trial.witness else "before the checkouts were amended"
+        run = self._run(Judged(trial, Verdict.WASTED))
+        return dataclasses.replace(run, verdict="other", description=f"{why}: {trial.description}")
 
     def _other_failures(
         self, judged: Sequence[Judged], trials: Sequence[Trial]

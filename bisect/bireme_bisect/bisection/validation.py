@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 
-from bireme_bisect.bisection.options import Options, flag
+from bireme_bisect.bisection.options import OPTIONS, Options, flag
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import InputError
 
@@ -22,7 +22,7 @@ _RIVALS = (
 
 def _given(options: BisectDefaults, name: str) -> bool:
     value = getattr(options, name)
-    return value is not None and value is not False and value != ()
+    return value is not None and value != OPTIONS[name].default
 
 
 def with_defaults(options: Options, defaults: BisectDefaults) -> Options:

@@ -24,6 +24,18 @@ def is_data(repository: Repository, path: str, *, scripts: bool = False) -> bool
     return not _holds_products(path, scripts)
 
 
+def is_build_folder(path: str) -> bool:
+    return bool(_BUILD_FOLDER.fullmatch(os.path.basename(path))) and os.path.isdir(path)
+
+
+def is_binary(path: str) -> bool:
+    """Whether it is a compiled program or library."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        return path.endswith((".a", ".jar", ".class")) or file.read(4) == b"\x7fELF"
+
+
 def _holds_products(path: str, scripts: bool) -> bool:
     """Whether it is or holds a program or library, or with `scripts` any code."""
     if not os.path.isdir(path):

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from bireme_bisect.git.command import REPOSITORY_VARIABLES
@@ -15,6 +15,7 @@ from bireme_bisect.git.paths import in_environment, inside
 from bireme_bisect.git.products import is_data
 from bireme_bisect.git.repository import Repository
 from bireme_bisect.isolation.environment import as_text, named_variables
+from bireme_bisect.isolation.seen import Lead
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import Command, JobSpec
 from bireme_launcher.protocol.launch import Workspace
@@ -64,7 +65,8 @@ class Redirect:
         # Python's imports can be guarded only where the nodes can read the guard.
         self._guard = self._reaches(_GUARD)
         self._workdir = os.path.realpath(job.workdir)
-        self._kept = [str(home.resolve())]
+        # Folders that are no part of the project, although they may lie in its tree.
+        self.kept = [str(home.resolve())]
         self._ignored: dict[str, bool] = {}
         self._overlay = overlay
         # Ignored paths that were found to be the user's own build.
@@ -88,7 +90,7 @@ class Redirect:
                 f"Git ignores the current folder, {self._workdir}, so no commit has it.",
                 f"Run the bisect from {self._tree}, and build with --setup.",
             )
-        self._kept.append(self._workdir)
+        self.kept.append(self._workdir)
         self._warn(f"Git ignores the working folder {self._workdir}, so all commits share it.")
         return None
 
@@ -118,9 +120,18 @@ class Redirect:
         environ["PWD"] = workdir
         environ["BIREME_GUARD_CHECKOUT"] = root
         environ["BIREME_GUARD_TREE"] = self._tree or ""
-        kept = [folder for folder in self._kept if self._tree and inside(folder, self._tree)]
+        kept = [folder for folder in self.kept if self._tree and inside(folder, self._tree)]
         environ["BIREME_GUARD_KEPT"] = "\n".join(kept)
         return job, environ
+
+    @property
+    def shares_disk(self) -> bool:
+        return self._guard is not None
+
+    def leading(self, environ: Mapping[str, str], leads: Iterable[Lead]) -> Mapping[str, str]:
+        """These variables, with Python's imports led as well: that needs no mount."""
+        rows = "\n".join(path for lead in leads for path in lead)
+        return {**environ, "BIREME_GUARD_LEADS": rows} if self._guard else environ
 
     def _variables(
         self,
@@ -231,7 +242,7 @@ class Redirect:
             real = os.path.realpath(named)
         if not inside(real, tree) or in_environment(real, tree):
             return path
-        if any(inside(real, kept) and inside(kept, tree) for kept in self._kept):
+        if any(inside(real, kept) and inside(kept, tree) for kept in self.kept):
             return path
         if not code and self._is_data(real, setup):
             if not quiet:

@@ -9,14 +9,14 @@ from bireme_bisect.git.checkouts import CheckoutPool, Lease
 from bireme_bisect.git.command import GitError
 from bireme_bisect.git.history import Commits
 from bireme_bisect.git.worktree import RevertConflict
+from bireme_bisect.isolation.isolator import Isolator
 from bireme_bisect.isolation.redirect import Redirect
 from bireme_bisect.search import Graph
-from bireme_bisect.spaces.space import Description, SearchSpace, Untestable
+from bireme_bisect.spaces.space import Choice, Description, SearchSpace, Untestable
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import DiskError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.store.entry import home
 
 # Beyond this, weighing every commit that needs no build costs more than it saves.
@@ -26,6 +26,7 @@ _DISK_FULL = re.compile(r"No space left|quota exceeded|unable to write|Read-only
 
 class CommitSpace(SearchSpace):
     order: Graph
+    isolator: Isolator
 
     def __init__(
         self, job: JobSpec, options: BisectDefaults, commits: Commits, redirect: Redirect
@@ -48,6 +49,7 @@ class CommitSpace(SearchSpace):
             self._on_path.remove(ends.new)
         self._lay_out()
         self._checkouts = CheckoutPool(repository, commits.overlay, home())
+        self.isolator = Isolator(job, commits, redirect, options)
         # Each slot's checkout, the job aimed at it, and the variables that the job inherits.
         self._slots: dict[TrialSlot, tuple[Lease, JobSpec, Mapping[str, str]]] = {}
         self._warnings = (*commits.overlay.warnings, *redirect.warnings)
@@ -70,17 +72,20 @@ class CommitSpace(SearchSpace):
     def point(self, name: str) -> int:
         return -1 - self._old.index(name) if name in self._old else self.order.points[name]
 
-    def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
+    def trial(self, choice: Choice, slot: TrialSlot) -> TrialSpec:
         try:
             if slot not in self._slots:
                 lease = slot.resources.enter_context(self._checkouts.lease())
                 self._slots[slot] = (lease, *self._redirect.apply(str(lease.root)))
             lease, job, environ = self._slots[slot]
-            checkout = lease.move(name, reverting=reverting)
+            checkout = lease.move(choice.at, reverting=choice.reverting)
+            checkout, environ, sandbox = self.isolator.amend(
+                checkout, environ, choice.given, traced=not choice.timed
+            )
         except (GitError, OSError) as error:
             if isinstance(error, OSError) or _DISK_FULL.search(str(error)):
                 raise DiskError(
-                    f"Cannot check out {name[:7]} in {self._checkouts.folder}: {error}",
+                    f"Cannot check out {choice.at[:7]} in {self._checkouts.folder}: {error}",
                     "Free some space, or point BIREME_HOME elsewhere.",
                 ) from None
             if isinstance(error, RevertConflict):
@@ -92,7 +97,7 @@ class CommitSpace(SearchSpace):
             os.path.islink(job.workdir) or any(p.startswith(f"{folder}/") for p in checkout.files)
         ):
             raise Untestable(f"the commit has no folder {folder}")
-        return TrialSpec(job, checkout, environ, Sandbox())
+        return TrialSpec(job, checkout, environ, sandbox)
 
     def describe(self, name: str) -> Description:
         merge = history.merge_that_brought(self._repository, name, self.new_end)

@@ -1,15 +1,32 @@
 """What a bisect needs to know of the things that it ranges over."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol, TypedDict
 
+from bireme_bisect.check import Check
 from bireme_bisect.git.details import CommitDetails
+from bireme_bisect.isolation.isolator import Isolator
+from bireme_bisect.isolation.seen import Amendments
 from bireme_bisect.search import Space
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 
 
 class Untestable(Exception):
     """No run can be made of this point."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A run to make."""
+
+    at: str
+    # The commit to undo on top of `at`.
+    reverting: str | None = None
+    given: Amendments = field(default_factory=Amendments)
+    witness: bool = False
+    # Its time is measured, so nothing may slow it.
+    timed: bool = False
 
 
 class Description(TypedDict, total=False):
@@ -35,13 +52,15 @@ class SearchSpace(Protocol):
     # One of these says what is searched: a repository's commits, or the values of a job's key.
     repo: str | None = None
     key: str | None = None
+    # None where runs have no checkout.
+    isolator: Isolator | None = None
 
     def name(self, point: int) -> str: ...
 
     def point(self, name: str) -> int: ...
 
-    def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
-        """Called in the slot's thread. Raises Untestable, or with `reverting` RevertConflict."""
+    def trial(self, choice: Choice, slot: TrialSlot) -> TrialSpec:
+        """Called in the slot's thread. Raises Untestable, or for a revert RevertConflict."""
 
     def ready(self, built: Collection[int]) -> set[int] | None:
         """The points that need no build once `built` have theirs. None: all of them."""
@@ -53,6 +72,10 @@ class SearchSpace(Protocol):
         return {}
 
     def warnings(self) -> Sequence[str]:
+        return ()
+
+    def checks(self, culprits: Mapping[str, Sequence[str]]) -> Sequence[Check]:
+        """Of how the points were made ready to run. `culprits` gives the parents of each."""
         return ()
 
     # The rest is for a space that starts with some of its points left out, as `--path` does.

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from bireme_bisect.search import Line
 from bireme_bisect.spaces.over import parse_over, with_values
-from bireme_bisect.spaces.space import Description, SearchSpace, Untestable
+from bireme_bisect.spaces.space import Choice, Description, SearchSpace, Untestable
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import JobSpec
@@ -38,9 +38,9 @@ class ValueSpace(SearchSpace):
         values = self._values
         return (values.index(int(name)) if isinstance(values, range) else values.index(name)) - 1
 
-    def trial(self, name: str, slot: TrialSlot, reverting: str | None = None) -> TrialSpec:
+    def trial(self, choice: Choice, slot: TrialSlot) -> TrialSpec:
         try:
-            return TrialSpec(self._job_at(name), sandbox=Sandbox())
+            return TrialSpec(self._job_at(choice.at), sandbox=Sandbox())
         except InputError as error:
             raise Untestable(error.message) from None
 

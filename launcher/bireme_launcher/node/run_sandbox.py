@@ -39,7 +39,8 @@ class RunSandbox:
         """Returns the folders whose changes are kept in the build."""
         layered = self._asked.layered
         # An installer would delete the old copy there, and with it the checkout's files.
-        binds = [bind for bind in self._asked.binds if not _within(bind[0], layered)]
+        installed = [folder for folder in self._asked.protected if _within(folder, layered)]
+        binds = [bind for bind in self._asked.binds if not _within(bind[0], installed)]
         self._mount({folder: (None, record.layer(build, folder)) for folder in layered}, binds)
         return self._layers
 

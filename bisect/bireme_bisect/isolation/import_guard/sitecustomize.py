@@ -24,7 +24,9 @@ def _inside(path: str, folder: str) -> bool:
 class CheckoutFinder:
     """Asks the other finders, and turns an answer from the user's tree to the checkout."""
 
-    def __init__(self, checkout: str, tree: str, kept: Sequence[str]) -> None:
+    def __init__(self, checkout: str, tree: str, kept: Sequence[str], leads: Sequence[str]) -> None:
+        """`leads` has each installed copy, followed by its place in the checkout."""
+        self.leads = [(leads[n - 1], f"{checkout}/{leads[n]}") for n in range(1, len(leads), 2)]
         self.checkout = checkout
         self.tree = tree
         self.kept = kept
@@ -35,6 +37,9 @@ class CheckoutFinder:
         real = os.path.realpath(path)
         if _inside(real, self.checkout):
             return path
+        for copy, place in self.leads:
+            if _inside(real, copy) and os.path.exists(place):
+                return place + real[len(copy) :]
         # A setup that ran `pip install -e .` leaves a pointer to whichever checkout came last.
         if _inside(real, self.pool):
             return os.path.join(self.checkout, *os.path.relpath(real, self.pool).split("/")[2:])
@@ -93,8 +98,8 @@ def _install() -> None:
     checkout = os.environ.get("BIREME_GUARD_CHECKOUT")
     if not checkout:
         return
-    kept = os.environ.get("BIREME_GUARD_KEPT", "").split("\n")
-    finder = CheckoutFinder(checkout, os.environ.get("BIREME_GUARD_TREE", ""), kept)
+    kept, leads = (os.environ.get(f"BIREME_GUARD_{n}", "").split("\n") for n in ("KEPT", "LEADS"))
+    finder = CheckoutFinder(checkout, os.environ.get("BIREME_GUARD_TREE", ""), kept, leads)
     # Setuptools' strict mode installs a folder of links, which `find_spec` sees through.
     sys.path[:] = [p if "__editable__." in p else finder.counterpart(p) for p in sys.path]
     sys.meta_path.insert(0, finder)

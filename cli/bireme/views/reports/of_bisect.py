@@ -22,6 +22,7 @@ from bireme_launcher.store.entry import Entry
 _FILES = 15
 _CULPRITS = 20
 _FAILURES = 5
+_DOUBTS = {"failed": "Check failed", "unchecked": "Unchecked"}
 _MODES = {
     "default": "Each side's failure rate was learned from the runs.",
     "deterministic": "Every result was trusted (`--deterministic`).",
@@ -40,7 +41,11 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
     examples = {
         signature: _example(entry, signature, trials, stored, masker) for signature in failures
     }
-    sections = [d.Section("Notes", evidence.notes([*result.notes, *result.warnings]))]
+    doubts = {
+        c.detail: f"{_DOUBTS[c.state]} ({c.name}): " for c in result.checks if c.state != "ok"
+    }
+    warnings = [doubts.get(text, "") + text for text in dict.fromkeys((*doubts, *result.warnings))]
+    sections = [d.Section("Notes", evidence.notes([*warnings, *result.notes]))]
     for number, culprit in enumerate(result.culprits[:_CULPRITS], 1):
         several = len(result.culprits) > 1
         title = f"Change {number} of {len(result.culprits)}" if several else _role(result, culprit)

@@ -38,7 +38,12 @@ def show_bisect(console: Console, result: BisectResult) -> None:
     row("Revert", _revert(result))
     row("Not counted", _others(result))
     row("Note", result.notes, "yellow")
-    row("Warning", result.warnings, "yellow")
+    doubts = [check for check in result.checks if check.state != "ok"]
+    warnings = [text for text in result.warnings if all(text != check.detail for check in doubts)]
+    row("Warning", warnings, "yellow")
+    for label, state in (("Check failed", "failed"), ("Unchecked", "unchecked")):
+        fresh = (c for c in doubts if c.state == state and c.detail not in (result.message or ""))
+        row(label, [f"{check.name}: {check.detail}" for check in fresh], "yellow")
     row("Cost", [_cost(result)])
     row("Next", [result.hint] if result.hint else [], "cyan")
     row("ID", [result.id])

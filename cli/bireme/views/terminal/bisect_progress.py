@@ -19,7 +19,7 @@ class _View:
     def __init__(self, out: Console) -> None:
         self._out = out
         self._result: BisectResult | None = None
-        self._shown = 0
+        self._shown: set[str] = set()
         self._since = time.monotonic()
         self._live = Live(
             self, console=out, transient=True, redirect_stdout=False, redirect_stderr=False
@@ -32,24 +32,26 @@ class _View:
 
     def _update(self, result: BisectResult) -> None:
         first, self._result, self._since = self._result is None, result, time.monotonic()
+        runs = (*result.set_aside, *result.history)
         if first:
             # Runs from before a resumption were shown then.
-            self._shown = len(result.history)
+            self._shown = {run.id for run in runs}
             earlier = f", after {result.runs} runs" if result.runs else ""
             self._out.print(printable(f"Bisect {result.id}: {question(result)}{earlier}"))
             for warning in result.warnings:
                 self._out.print(printable(f"warning: {warning}"), style="yellow")
             if self._out.is_interactive:
                 self._live.start()
-        for run in result.history[self._shown :]:
-            last = run is result.history[-1] and not result.finished and not run.reverted
+        for run in (run for run in runs if run.id not in self._shown):
+            last = run is runs[-1] and not result.finished and not run.reverted
             self._out.print(self._line(result, run, last and not self._out.is_interactive))
-        self._shown = len(result.history)
+            self._shown.add(run.id)
         if result.waiting_for:
             self._out.print(printable(f"Waiting for {result.waiting_for}"), style="dim")
 
     def _line(self, result: BisectResult, run: Run, with_state: bool) -> Text:
         verdict = run.verdict if run.verdict != "value" else level(result, run.value or 0.0)
+        verdict = "check" if run in result.set_aside else verdict
         line = Text.assemble(
             (f"{run.id.partition('.')[2]:>4}  ", "dim"),
             printable(result.short(run.at)) + (" reverted  " if run.reverted else "  "),

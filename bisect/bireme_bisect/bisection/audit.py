@@ -1,0 +1,216 @@
+"""Whether the runs test what the user meant, and how to amend the checkouts if not. Pure.
+
+A witness is a run of a commit with the user's own files added. If it ends as the plain runs of that
+commit did, their result is not an effect of our checkout. If not, every checkout gets the files
+that it used, and the search starts again.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from bireme_bisect.bisection.trial import Trial
+from bireme_bisect.bisection.verdicts import Rules
+from bireme_bisect.isolation.seen import Amendments, Foreign, Seen
+
+# Witnesses differ for sure once a flaky failure would be this unlikely to miss them all.
+_BY_CHANCE = 0.005
+_MOST_REPEATS = 30
+# So many different failures inside the range are examined.
+_MOST_FAILURES = 4
+
+
+class Lender(Protocol):
+    @property
+    def spare(self) -> frozenset[str]: ...
+
+    def can_lend(self, entry: str) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """The plain runs of one commit, and its witnesses."""
+
+    at: str
+    runs: Sequence[Trial]
+    witnesses: Sequence[Trial]
+    # What a further witness would get.
+    loan: Amendments
+
+    @property
+    def failures(self) -> list[Trial]:
+        return [run for run in self.runs if run.state != "succeeded"]
+
+    @property
+    def agrees(self) -> bool:
+        shown = {_outcome(run) for run in self.failures or self.runs}
+        return any(_outcome(witness) in shown for witness in self.witnesses)
+
+    @property
+    def used(self) -> set[str]:
+        """Of the witnesses' extra files, those that can have made a difference."""
+        lent = {entry for witness in self.witnesses for entry in seen(witness).given.supplied}
+        used = {entry for witness in self.witnesses for entry in seen(witness).used}
+        return ((used | self.wanted) & lent) - set(seen(self.runs[0]).given.supplied)
+
+    @property
+    def wanted(self) -> set[str]:
+        return {entry for run in self.runs for entry in seen(run).wanted}
+
+
+def seen(trial: Trial) -> Seen:
+    return trial.seen or Seen()
+
+
+def _outcome(trial: Trial) -> tuple[str, str | None]:
+    return trial.state, trial.failure.signature if trial.failure else trial.reason
+
+
+class Audit:
+    """`timed`: the plain runs are measured and so not traced, and witnesses are traced for them."""
+
+    def __init__(self, rules: Rules, lender: Lender | None, *, timed: bool = False) -> None:
+        self._rules, self._lender, self._timed = rules, lender, timed
+        self.given = Amendments()
+        # The runs that are evidence, and the witnesses that can be compared with them.
+        self.evidence: list[Trial] = []
+        self._witnesses: list[Trial] = []
+
+    def update(self, trials: Sequence[Trial]) -> None:
+        """Take in all the runs so far. Amendments only ever grow."""
+        for trial in trials:
+            if not trial.witness and seen(trial).given != self.given:
+                self.given |= seen(trial).given
+        self._sort(trials)
+        if (given := self.given | self._called_for()) != self.given:
+            self.given = given
+            self._sort(trials)
+
+    def _sort(self, trials: Sequence[Trial]) -> None:
+        given = self.given
+        self.evidence = [t for t in trials if not t.witness and seen(t).given == given]
+        self._witnesses = [
+            t
+            for t in trials
+            if t.witness and t.counts
+            if (seen(t).given.leads, seen(t).given.layered) == (given.leads, given.layered)
+        ]
+
+    def _called_for(self) -> Amendments:
+        if any(foreign.lead is None for _, foreign in self.foreign()):
+            return Amendments()
+        leads = {foreign.lead for _, foreign in self.foreign() if foreign.lead}
+        layered = {folder for _, folder in self.refused()}
+        if leads - {*self.given.leads} or layered - {*self.given.layered}:
+            return Amendments(leads=tuple(leads), layered=tuple(layered))
+        hearings = filter(None, map(self.hearing, {witness.at for witness in self._witnesses}))
+        return Amendments(tuple({entry for h in hearings for entry in self._to_supply(h)}))
+
+    def _to_supply(self, hearing: Hearing) -> Iterable[str]:
+        if not hearing.witnesses:
+            return ()
+        if not self._proves_needless(hearing) and hearing.used:
+            return hearing.used
+        # No trace shows a test of whether a file exists.
+        unexplained = self.differs(hearing) and not hearing.loan.edits
+        return seen(hearing.witnesses[-1]).given.supplied if unexplained else ()
+
+    def _proves_needless(self, hearing: Hearing) -> bool:
+        if not hearing.agrees:
+            return False
+        if hearing.failures:
+            # One signature can stand for several tests, each with a cause of its own.
+            return all(len(run.failure.tests) < 2 for run in hearing.failures if run.failure)
+        if self._rules.metric:
+            return bool({run.value for run in hearing.runs} & {w.value for w in hearing.witnesses})
+        # Both pass. At the end that should fail, the failure may be flaky and need these files.
+        return hearing.at not in self._rules.failing
+
+    def differs(self, hearing: Hearing) -> bool:
+        """Whether the witnesses end otherwise, and more often than chance explains."""
+        return not hearing.agrees and len(hearing.witnesses) >= self._repeats(hearing)
+
+    def _repeats(self, hearing: Hearing) -> float:
+        if self._rules.deterministic:
+            return 1
+        share = len(hearing.failures or hearing.runs) / (len(hearing.runs) + 1)
+        return math.log(_BY_CHANCE) / math.log(1 - share)
+
+    def hearing(self, at: str) -> Hearing | None:
+        runs = [t for t in self._ran() if t.at == at]
+        if not runs or self._lender is None:
+            return None
+        made = {entry for trial in self._ran() for entry in seen(trial).made}
+        wanted = {e for run in runs for e in seen(run).wanted if self._lender.can_lend(e)}
+        edits = tuple({path for run in runs for path in seen(run).edited})
+        loan = self.given | Amendments(tuple((self._lender.spare - made) | wanted), edits=edits)
+        witnesses = [
+            w for w in self._witnesses if w.at == at and seen(w).given | loan == seen(w).given
+        ]
+        return Hearing(at, runs, witnesses, loan)
+
+    def _ran(self) -> Iterator[Trial]:
+        return (t for t in self.evidence if t.seen and t.counts and not t.reverting)
+
+    def hearings(self, culprits: Mapping[str, Sequence[str]]) -> list[Hearing]:
+        """Of the commits that need a witness. `culprits` gives the parents of each."""
+        rules, tried = self._rules, {trial.at for trial in self.evidence if trial.counts}
+        if not all(side & tried for side in (rules.failing, rules.passing)):
+            # Until then it is not known which of the user's files a run makes for itself.
+            return []
+        odd = {
+            (_outcome(t), seen(t).wanted or t.at): t.at
+            for t in reversed(list(self._ran()))
+            if t.state != "succeeded" and (seen(t).wanted or t.at in rules.passing)
+        }
+        first = [*sorted(rules.failing), *list(odd.values())[-_MOST_FAILURES:]]
+        found = [h for h in map(self.hearing, dict.fromkeys(first)) if h]
+        cleared = {_outcome(w) for h in found if h.agrees and not h.used for w in h.witnesses}
+        for at in {*culprits, *(p for ps in culprits.values() for p in ps)}.difference(first):
+            if (near := self.hearing(at)) and (
+                near.wanted
+                or not cleared.issuperset(map(_outcome, near.failures))
+                or (self._timed and at in culprits)
+            ):
+                found.append(near)
+        return [hearing for hearing in found if self._timed or hearing.loan != self.given]
+
+    def pending(self, culprits: Mapping[str, Sequence[str]], *, concluded: bool) -> list[Hearing]:
+        """Those that need a further witness now."""
+        return [
+            hearing
+            for hearing in self.hearings(culprits)
+            if not hearing.witnesses or (concluded and self._in_doubt(hearing))
+        ]
+
+    def _in_doubt(self, hearing: Hearing) -> bool:
+        if hearing.agrees or len(hearing.witnesses) >= min(self._repeats(hearing), _MOST_REPEATS):
+            return False
+        # A file that is merely tested for would not make a failure come and go.
+        flaky = 0 < len(hearing.failures) < len(hearing.runs)
+        unread = not hearing.loan.edits and not any(seen(w).gap for w in hearing.witnesses)
+        return hearing.loan != self.given and not (flaky and unread)
+
+    def foreign(self) -> list[tuple[Trial, Foreign]]:
+        return [(t, f) for t in (*self.evidence, *self._witnesses) for f in seen(t).foreign]
+
+    def refused(self) -> list[tuple[Trial, str]]:
+        """A witness's writes to what it was lent say nothing of the plain runs."""
+        trials = (*self.evidence, *(w for w in self._witnesses if seen(w).given == self.given))
+        return [(trial, folder) for trial in trials for folder in seen(trial).refused]
+
+    def overruled(self) -> Hearing | None:
+        """The hearing at which the user's edited files give another result that matters."""
+        for hearing in self.hearings({}):
+            if hearing.loan.edits and self._rules.learns and self.differs(hearing):
+                # A tree that passes at the failing end is one that the user has begun to mend.
+                mended = all(witness.state == "succeeded" for witness in hearing.witnesses)
+                if not (mended and hearing.at in self._rules.failing):
+                    return hearing
+        return None
+
+    @property
+    def hopeless(self) -> bool:
+        """Something is still wrong that no further amendment can mend."""
+        return bool(self.foreign() or self.refused() or self.overruled())

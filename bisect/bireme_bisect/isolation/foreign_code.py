@@ -1,0 +1,214 @@
+"""Finding the project's own code among the files that a run read outside its checkout."""
+
+import contextlib
+import csv
+import filecmp
+import functools
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlparse
+
+from bireme_bisect.git.paths import inside
+from bireme_bisect.git.products import is_binary
+from bireme_bisect.isolation.local_files import LocalFiles
+from bireme_bisect.isolation.seen import Foreign, Lead
+from bireme_launcher.store.trace import Traces
+
+TREE, COPY = "your own tree", "an installed copy"
+
+_BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]+\.pyc$")
+_SITE = re.compile(r".*/(?:site|dist)-packages(?=/)")
+# What a repository holds there is not what it installs.
+_NOT_INSTALLED = re.compile(
+    r"(^|/)_?(vendor(ed)?|third[-_]?party|3rdparty|extern(al)?|tests?|examples?|docs?)/", re.I
+)
+_COMPARED = 1 << 20
+
+
+def source_of(path: str) -> str:
+    """Python opens only the bytecode of a module that has not changed."""
+    return _BYTECODE.sub(r"/\1.py", path)
+
+
+@dataclass(frozen=True)
+class Commit:
+    root: str
+    # Its own files: no pin, and nothing of the user's.
+    files: Collection[str]
+
+
+class ForeignCode:
+    """`exempt` says that a path is the job's own. `visible`: the nodes' files are ours to read."""
+
+    def __init__(
+        self,
+        local: LocalFiles,
+        tracked: Callable[[], Collection[str]],
+        exempt: Callable[[str], bool],
+        programs: Collection[str],
+        *,
+        visible: bool,
+    ) -> None:
+        self._local, self._tracked, self._exempt = local, tracked, exempt
+        self._programs, self._visible = programs, visible
+        self._import_root = functools.cache(self._import_root_of)
+        self._installed = functools.cache(self._installed_in)
+
+    def find(self, commit: Commit, traces: Traces, leads: Iterable[Lead]) -> list[Foreign]:
+        """One file for each place that code came from."""
+        written = traces.setup.written | traces.replicas.written
+        setup, run = (
+            sorted({p for p in map(source_of, trace.read) if _taken(p, written)})
+            for trace in (traces.setup, traces.replicas)
+        )
+        # A build's tools may well be an earlier release of the project.
+        found = [*self._in_tree(commit, setup + run, written), *self._copies(commit, run, leads)]
+        found += self._other_builds(commit, run, traces)
+        return list({foreign.lead or foreign.source: foreign for foreign in found}.values())
+
+    def _within_tree(self, path: str) -> str | None:
+        tree = self._local.tree
+        if not tree or not inside(path, tree):
+            return None
+        entry = self._local.entry_of(relative := os.path.relpath(path, tree))
+        return None if entry and self._local.is_environment(entry) else relative
+
+    def _in_tree(
+        self, commit: Commit, read: Iterable[str], written: Collection[str]
+    ) -> Iterator[Foreign]:
+        for path in read:
+            if (relative := self._within_tree(path)) is None:
+                continue
+            entry, own = self._local.entry_of(relative), f"{commit.root}/{relative}"
+            if entry and relative in written:
+                yield Foreign(path, TREE, (self._local.path(entry), entry))
+            elif relative in commit.files:
+                if not same_content(path, own):
+                    # A mount over the whole folder would hide the user's data in it.
+                    top = relative.partition("/")[0]
+                    hides = any(inside(entry, top) for entry in self._local.entries)
+                    place = relative if hides else top
+                    yield Foreign(path, TREE, (self._local.path(place), place))
+            elif relative in self._tracked():
+                top = relative.partition("/")[0]
+                known = any(inside(name, top) for name in commit.files)
+                yield Foreign(path, TREE, (self._local.path(top), top) if known else None)
+
+    def _copies(
+        self, commit: Commit, read: Iterable[str], leads: Iterable[Lead]
+    ) -> Iterator[Foreign]:
+        outside = [p for p in read if not self._exempt(p) and self._within_tree(p) is None]
+        names = set(map(os.path.basename, outside))
+        namesakes: dict[str, list[str]] = {}
+        for path in commit.files if outside else ():
+            if (name := os.path.basename(path)) in names and not _NOT_INSTALLED.search(path):
+                namesakes.setdefault(name, []).append(path)
+        found = dict(leads)
+        for path in outside:
+            if lead := self._lead(commit, path, namesakes.get(os.path.basename(path), ())):
+                found[lead[0]] = lead[1]
+        for path in outside:
+            if copy := next((copy for copy in found if inside(path, copy)), None):
+                # What its installer built or generated is in no commit.
+                has = found[copy] + path[len(copy) :] in commit.files
+                usable = has or (path.endswith(".py") and "version" not in os.path.basename(path))
+                yield Foreign(path, COPY, (copy, found[copy]) if usable else None)
+            elif self._from_tree(path):
+                yield Foreign(path, COPY)
+
+    def _lead(self, commit: Commit, path: str, namesakes: Iterable[str]) -> Lead | None:
+        """A file is a copy if it has the same module name as the commit's, and like content."""
+        if not namesakes:
+            return None
+        if os.path.dirname(path) in self._programs:
+            alike = (own for own in namesakes if self._alike(commit, path, own))
+            return next(((path, own) for own in alike), None)
+        if not path.endswith(".py"):
+            return None
+        root = self._import_root(os.path.dirname(path))
+        module = os.path.relpath(path, root)
+        top = module.partition("/")[0]
+        for own in sorted(namesakes, key=len):
+            above = own.removesuffix(module)
+            if f"/{own}".endswith(f"/{module}") and f"{above}__init__.py" not in commit.files:
+                # On another machine only the name can be seen, and a package's says enough.
+                named = "/" in module and bool(_SITE.match(path))
+                if self._alike(commit, path, own) if self._visible else named:
+                    return f"{root}/{top}", above + top
+        return None
+
+    def _import_root_of(self, folder: str) -> str:
+        if not self._visible:
+            return site[0] if (site := _SITE.match(f"{folder}/")) else folder
+        while folder != "/" and os.path.exists(f"{folder}/__init__.py"):
+            folder = os.path.dirname(folder)
+        return folder
+
+    def _alike(self, commit: Commit, path: str, own: str) -> bool:
+        if not self._visible:
+            return False
+        versions = [f"{commit.root}/{own}", *([self._local.path(own)] if self._local.tree else [])]
+        lines = _lines(path)
+        shared = (2 * len(lines & other) >= len(lines) for other in map(_lines, versions))
+        return self._from_tree(path) or (bool(lines) and any(shared))
+
+    def _from_tree(self, path: str) -> bool:
+        site = _SITE.match(path) if self._visible and self._local.tree else None
+        return bool(site and path[site.end() + 1 :] in self._installed(site[0]))
+
+    def _installed_in(self, site: str) -> frozenset[str]:
+        """The files that an installer says that it made from the user's tree."""
+        files: set[str] = set()
+        for note in Path(site).glob("*.dist-info/direct_url.json"):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                origin = json.loads(note.read_bytes())
+                folder = os.path.realpath(unquote(urlparse(origin["url"]).path))
+                editable = origin.get("dir_info", {}).get("editable")
+                place = self._within_tree(folder) if "dir_info" in origin else None
+                if place and not editable and not self._local.entry_of(place):
+                    with note.with_name("RECORD").open(encoding="utf-8") as record:
+                        files.update(row[0] for row in csv.reader(record) if row)
+        return frozenset(name for name in files if not re.search(r"\.dist-info/|\.pth$", name))
+
+    def _other_builds(self, commit: Commit, read: Iterable[str], traces: Traces) -> list[Foreign]:
+        """Programs and libraries that the setup built, but that the run took from elsewhere."""
+        used = {os.path.basename(p) for p in traces.replicas.read if not p.startswith("/")}
+        built = {os.path.basename(p): p for p in traces.setup.written if not p.startswith("/")}
+        return [
+            Foreign(path, COPY, (path, own))
+            for path in (read if self._visible else ())
+            if (own := built.get(name := os.path.basename(path)))
+            and name not in used
+            and self._within_tree(path) is None
+            and is_binary(f"{commit.root}/{own}")
+            and is_binary(path)
+        ]
+
+
+def _taken(path: str, written: Collection[str]) -> bool:
+    """Whether it is outside the checkout, and neither the run nor its build put it there."""
+    if not path.startswith("/"):
+        return False
+    while path and path not in written:
+        path = path.rpartition("/")[0]
+    return not path
+
+
+def same_content(one: str, other: str) -> bool:
+    try:
+        return filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
+
+
+def _lines(path: str) -> set[bytes]:
+    try:
+        with open(path, "rb") as file:
+            lines = {line.strip() for line in file.read(_COMPARED).splitlines()}
+    except OSError:
+        return set()
+    return {line for line in lines if line and not line.startswith(b"#")}

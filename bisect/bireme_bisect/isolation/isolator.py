@@ -1,0 +1,213 @@
+"""Setting a trial up in a checkout, and reading from its trace what it really used."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from bireme_bisect.git.history import Commits
+from bireme_bisect.git.paths import inside
+from bireme_bisect.git.products import is_binary, is_build_folder
+from bireme_bisect.isolation.environment import as_text
+from bireme_bisect.isolation.foreign_code import Commit, ForeignCode, same_content, source_of
+from bireme_bisect.isolation.local_files import LocalFiles
+from bireme_bisect.isolation.redirect import Redirect
+from bireme_bisect.isolation.seen import Amendments, Seen
+from bireme_bisect.isolation.virtualenvs import environments, installer_in
+from bireme_jobs.errors import InputError
+from bireme_jobs.spec import BisectDefaults, JobSpec
+from bireme_launcher.client.abilities import cannot_mount, cannot_trace
+from bireme_launcher.protocol.checkout import Checkout
+from bireme_launcher.protocol.sandbox import Sandbox
+from bireme_launcher.result import RunResult
+from bireme_launcher.store.entry import home
+from bireme_launcher.store.trace import Traces, read_traces
+
+INSTALL_ELSEWHERE = (
+    "Install with `pip install --target $BIREME_PREFIX .` and run the command with "
+    "`PYTHONPATH=$BIREME_PREFIX:$PYTHONPATH`. If the environment is disposable, add --no-sandbox."
+)
+
+_LACKS = re.compile(
+    r"no such|not found|no module|cannot (import|open|find)|not exist|missing", re.I
+)
+# The most that a witness is lent by copying.
+_MOST_FILES, _MOST_BYTES = 5000, 256 << 20
+
+
+class Isolator:
+    def __init__(
+        self, job: JobSpec, commits: Commits, redirect: Redirect, options: BisectDefaults
+    ) -> None:
+        sandbox, self.patched = options.sandbox, bool(options.patch)
+        self._job, self._redirect = job, redirect
+        self.repository, self._overlay = commits.repository, commits.overlay
+        self._visible = redirect.shares_disk
+        commands = [as_text(role.command) for role in job.roles.values()]
+        commands += [as_text(job.setup.command)] if job.setup else []
+        # Why runs are not traced.
+        self.off = "--no-sandbox was given" if sandbox is False else None
+        if sandbox is None and os.geteuid() and any(re.search(r"\bsudo\b", c) for c in commands):
+            self.off = "the job uses sudo, which does not work in the sandbox"
+        self.local = LocalFiles(self.repository, self._overlay, redirect.kept)
+        self._installer = installer_in(commands) if self._visible and not self.off else None
+        words = re.findall(r"[^\s'\"=:;,()<>|&`]+", " ".join(commands))
+        self._named = [os.path.join(job.workdir, os.path.expanduser(w)) for w in words if "/" in w]
+        programs = {*map(os.path.realpath, os.environ.get("PATH", "").split(":"))}
+        self._foreign = ForeignCode(
+            self.local, lambda: self._tracked, self._is_the_jobs, programs, visible=self._visible
+        )
+        if self._installer and self.environments and (why := cannot_mount(home())):
+            raise InputError(
+                f"`{self._installer}` would install each commit into your own virtualenv or "
+                f"Python ({self.environments[0]}), and leave it so. "
+                f"Runs cannot have a private layer over it here: {why}.",
+                INSTALL_ELSEWHERE,
+            )
+
+    @functools.cached_property
+    def environments(self) -> tuple[str, ...]:
+        if self.off or not self._visible:
+            return ()
+        paths = [*self._named, *map(self.local.path, self.local.entries)]
+        ours = filter(None, (self.local.tree, str(home().resolve())))
+        return environments(paths, os.environ, ours, installs=bool(self._installer))
+
+    @functools.cached_property
+    def head(self) -> str | None:
+        """The commit at which the user's tree stands."""
+        return self.repository.find("HEAD") if self.local.tree else None
+
+    @functools.cached_property
+    def _tracked(self) -> frozenset[str]:
+        listed = self.repository.git.ask("ls-files", "-z", "--recurse-submodules") or ""
+        return frozenset(listed.split("\0")).difference(self._overlay.files)
+
+    def _is_the_jobs(self, path: str) -> bool:
+        """A script that the user wrote for the bisect may well be a copy of one in the project."""
+        folder = os.path.dirname(path)
+        beside = (os.path.dirname(os.path.normpath(named)) for named in self._named)
+        scripts = folder in beside or (
+            self._redirect.subfolder is None and folder == self._job.workdir
+        )
+        return scripts or inside(path, os.path.dirname(__file__))
+
+    def can_lend(self, entry: str) -> bool:
+        """A link would let a run write to the user's files, unless the sandbox prevents it."""
+        if not os.path.exists(self.local.path(entry)):
+            return False
+        if self.local.small(entry) is not None:
+            return True
+        return self._visible and not self.off and not cannot_trace()
+
+    @functools.cached_property
+    def spare(self) -> frozenset[str]:
+        """The entries that a witness gets although no run has asked for them."""
+        local, lent, files, size = self.local, set(), 0, 0
+        for entry in sorted(local.entries, key=lambda entry: (entry.count("/"), entry)):
+            path = local.path(entry)
+            rebuilt = self._job.setup and (is_build_folder(path) or is_binary(path))
+            if rebuilt or local.is_environment(entry) or not self.can_lend(entry):
+                continue
+            copied = local.small(entry) or {}
+            files += len(copied) or 1
+            size += sum(os.path.getsize(local.path(name)) for name in copied)
+            if files > _MOST_FILES or size > _MOST_BYTES:
+                break
+            lent.add(entry)
+        return frozenset(lent)
+
+    def amend(
+        self, checkout: Checkout, environ: Mapping[str, str], given: Amendments, *, traced: bool
+    ) -> tuple[Checkout, Mapping[str, str], Sandbox]:
+        root = Path(checkout.root)
+        placed = self.local.place(given.supplied, root, checkout.files)
+        for path in given.edits:
+            if path in checkout.files and os.path.isfile(self.local.path(path)):
+                placed.files[path] = self.local.token(path)
+                self.local.copy(path, root)
+        if placed.files:
+            checkout = dataclasses.replace(checkout, files={**checkout.files, **placed.files})
+        if self.off:
+            return checkout, environ, Sandbox()
+        layered = {*given.layered, *filter(os.path.isdir, placed.linked)}
+        layered.update(self.environments if self._installer else ())
+        tree = self.local.tree
+        led = tree and any(inside(outside, tree) for outside, _ in given.leads)
+        if led and not any(inside(kept, tree) for kept in self._redirect.kept):
+            # Or a job that builds there would leave other commits' products in the user's tree.
+            layered = {tree, *(folder for folder in layered if not inside(folder, tree))}
+        git = [os.path.realpath(self.repository.common_dir)] if self._visible else []
+        protected = (*self.environments, *placed.linked, *git)
+        sandbox = Sandbox(True, traced, protected, tuple(sorted(layered)), given.leads)
+        return checkout, self._redirect.leading(environ, given.leads), sandbox
+
+    def observe(self, checkout: Checkout, given: Amendments, result: RunResult) -> Seen:
+        """Called while the checkout is as the run left it."""
+        traces, local = read_traces(result.folder), self.local
+        parts = [traces.setup] if self._job.setup else []
+        # A failed setup starts no replica.
+        parts += [traces.replicas] if any(replica.started for replica in result.replicas) else []
+        gap = self.off or next((part.gap for part in parts if part.gap), None)
+        read, written = self.inside_reads(traces), traces.setup.written | traces.replicas.written
+        missing = (traces.setup.missing | traces.replicas.missing) - written
+        wanted = self._entries(p for p in missing if self._user_has(p))
+        if result.failure and _LACKS.search(result.failure.message):
+            wanted |= local.named_in(result.failure.message)
+        made = self._entries(path for path in written if not path.startswith("/"))
+        if gap and self._visible:
+            left = (e for e in local.entries if os.path.lexists(f"{checkout.root}/{e}"))
+            made.update(entry for entry in left if entry not in given.supplied)
+        own = checkout.files.keys() - self._overlay.files.keys()
+        if given.supplied:
+            own = {path for path in own if not checkout.files[path].startswith(local.TOKENS)}
+        edited = []
+        if checkout.commit == self.head and not given.edits and not self.patched:
+            compared = (own if gap else own & read) - written
+            edited = [path for path in compared if self._differs(path, checkout.root)]
+        refused = traces.setup.refused | traces.replicas.refused
+        guarded = (*self.environments, *(os.path.realpath(local.path(e)) for e in given.supplied))
+        return Seen(
+            given,
+            tuple(sorted(wanted.difference(given.supplied))),
+            tuple(sorted(made)),
+            tuple(sorted(self._entries(read).intersection(given.supplied))),
+            tuple(sorted(edited)),
+            tuple(self._foreign.find(Commit(checkout.root, own), traces, given.leads)),
+            tuple(root for root in guarded if any(inside(path, root) for path in refused)),
+            gap,
+        )
+
+    @staticmethod
+    def disturbed(result: RunResult) -> bool:
+        """Whether tracing may have caused its failure: a signal can break a waiting call."""
+        if not (result.failure and "Interrupted system call" in result.failure.message):
+            return False
+        traces = read_traces(result.folder)
+        return traces.setup.interrupted or traces.replicas.interrupted
+
+    @staticmethod
+    def inside_reads(traces: Traces) -> set[str]:
+        """What the run and its build read in the checkout or beside it."""
+        read = traces.setup.read | traces.replicas.read
+        return {source_of(f"/{path}")[1:] for path in read if not path.startswith("/")}
+
+    def _entries(self, paths: Iterable[str]) -> set[str]:
+        return set(filter(None, map(self.local.entry_of, paths)))
+
+    def _user_has(self, path: str) -> bool:
+        """It is there, or it could be written: an output's folder is all that its writer lacks."""
+        entry, theirs = self.local.entry_of(path), self.local.path(path)
+        if entry is None or "__pycache__" in path:
+            return False
+        return os.path.exists(theirs) or os.path.isdir(os.path.dirname(theirs))
+
+    def _differs(self, path: str, root: str) -> bool:
+        ours, theirs = f"{root}/{path}", self.local.path(path)
+        if not all(os.path.isfile(file) and not os.path.islink(file) for file in (ours, theirs)):
+            return False
+        return os.access(ours, os.X_OK) != os.access(theirs, os.X_OK) or not same_content(
+            ours, theirs
+        )

@@ -1,0 +1,70 @@
+"""Whether a file of the user's may have been made from files that differ between commits.
+
+Nothing records how it was made, so this goes by names and mentions. It can only withhold an answer.
+"""
+
+import os
+import re
+from collections.abc import Collection
+
+from bireme_bisect.git.products import is_binary
+from bireme_bisect.git.repository import Repository
+
+COMPILED = re.compile(
+    r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inl|pyx|pxd|pxi|rs|go|f|f90|hip|zig|java|scala|kt)$", re.I
+)
+# It says which commit was built, and nothing of what that does.
+_STAMP = re.compile(r"version|\.(egg|dist)-info/", re.I)
+_PROSE = re.compile(r"\.(md|rst)$|(^|/)(\.git|README|NEWS|CHANGE|HISTORY|LICEN[CS]E|docs?/)")
+_RECIPE = re.compile(r"(^|/)((GNU)?[Mm]akefile|CMakeLists\.txt|meson\.build|setup\.py)$|\.mk$")
+_WRITES = re.compile(
+    r"""["']w[bt+]?["']|\s(>|-o\b)|write|save|dump|\bout(put)?(\b|_)|to_\w+\(|\bcp\b""", re.I
+)
+_HEAD = 1 << 16
+
+
+def changed_source(repository: Repository, path: str, changed: Collection[str]) -> str | None:
+    """One of `changed` that the file at `path` in the user's tree seems to be made from."""
+    changed = sorted(name for name in changed if not _PROSE.search(name))
+    if not changed or _STAMP.search(path):
+        return None
+    tree = repository.tree or ""
+    alike = (name for name in changed if _named_after(path, name))
+    if is_binary(f"{tree}/{path}"):
+        return next(filter(COMPILED.search, changed), None) or next(alike, None)
+    makers = _makers(repository, os.path.basename(path))
+    texts = [_head(f"{tree}/{name}") for name in (path, *makers)]
+    words = {word for text in texts for word in re.findall(r"[\w.-]+", text) if "." in word}
+    named = (name for name in changed if name in makers or os.path.basename(name) in words)
+    return next(alike, None) or next(named, None)
+
+
+def _named_after(path: str, source: str) -> bool:
+    """As net_pb2.py is after net.proto. Data is often named like the script that reads it."""
+    if path.endswith(".py"):
+        return f"{_stem(path)}_".startswith(f"{_stem(source)}_")
+    script = source.endswith((".py", ".sh")) and os.path.basename(source) != os.path.basename(path)
+    return _stem(path) == _stem(source) and not script
+
+
+def _stem(path: str) -> str:
+    return os.path.basename(path).lstrip("._").partition(".")[0]
+
+
+def _makers(repository: Repository, name: str) -> set[str]:
+    """The tracked files that seem to write a file of this name."""
+    found = repository.git.ask("grep", "-z", "-I", "--no-color", "-F", "-e", name) or ""
+    rows = (row.partition("\0") for row in found.split("\n"))
+    return {
+        path
+        for path, _, line in rows
+        if not _PROSE.search(path) and (_RECIPE.search(path) or _WRITES.search(line))
+    }
+
+
+def _head(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(_HEAD))
+    except OSError:
+        return ""
