@@ -3,10 +3,12 @@
 import dataclasses
 import math
 import re
+from collections.abc import Sequence
 
 from bireme_bisect.bisection.options import OPTIONS, Options, flag
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import InputError
+from bireme_jobs.options import options_of
 
 _OF_COMMITS = ("repo", "first_parent", "path", "skip", "pin", "patch", "verify_revert")
 # A flag of one group replaces the job file's defaults from the other groups on its row.
@@ -43,7 +45,21 @@ def with_defaults(options: Options, defaults: BisectDefaults) -> Options:
     return dataclasses.replace(options, **taken)
 
 
+def one_over(given: Sequence[str]) -> str:
+    """A sweep takes several, so a bisect must not seem to."""
+    if len(given) > 1:
+        raise InputError(
+            f"--over is given {len(given)} times ({', '.join(given)}), but a bisect searches "
+            "the values of one key.",
+            "Fix the other keys with --set, or try their combinations with `bireme sweep`.",
+        )
+    return given[0]
+
+
 def check(options: Options) -> None:
+    for name, declared in options_of(Options).items():
+        if not declared.several and isinstance(value := getattr(options, name), list | tuple):
+            raise InputError(f"{declared.flag} takes one value, and is given the list {value}.")
     for groups in _RIVALS:
         named = [next((n for n in group if _given(options, n)), None) for group in groups]
         if len(clash := [flag(name) for name in named if name]) > 1:

@@ -1,6 +1,8 @@
 """`bireme bisect` and `bireme resume`."""
 
-from collections.abc import Iterable, Iterator
+import dataclasses
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from inspect import Parameter
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,7 @@ from bireme.commands.common import (
     print_json,
 )
 from bireme.keywords import TYPES, with_keywords
+from bireme.views.terminal.text import printable
 from bireme_bisect.bisection.options import OPTIONS, RESUME_OPTIONS
 from bireme_jobs.errors import InputError
 from bireme_jobs.options import JOB, PANELS, Option
@@ -27,7 +30,7 @@ def _flags(options: Iterable[Option]) -> Iterator[Parameter]:
     for option in sorted(options, key=lambda option: PANELS.index(option.panel)):
         kind = TYPES.get(option.kind, str)
         info = typer.Option(
-            None if option.several else option.default,
+            option.default if option.kind == "switch" else None,
             f"{option.long}/{option.negation}" if option.negation else option.long,
             *([option.short] if option.short else []),
             help=option.help + (" Repeatable." if option.several else ""),
@@ -35,8 +38,34 @@ def _flags(options: Iterable[Option]) -> Iterator[Parameter]:
             rich_help_panel=option.panel,
             show_default=False,
         )
-        kind = list[str] if option.several else kind
+        # Every value is collected, so that none is dropped unseen.
+        kind = kind if option.kind == "switch" else list[kind]  # type: ignore[valid-type]
         yield Parameter(option.name, Parameter.KEYWORD_ONLY, default=info, annotation=kind | None)
+
+
+def _settle(options: dict[str, Any], declared: Iterable[Option]) -> list[str]:
+    """Keep the last value of each flag that takes one, and warn of any other.
+
+    A script may override its own defaults so, which is why this is not refused.
+    """
+    from bireme_bisect.bisection.validation import one_over
+    from bireme_bisect.git.command import without_credentials
+
+    warnings = []
+    for option in declared:
+        if option.several or option.kind == "switch":
+            continue
+        values = options[option.name] or [option.default]
+        options[option.name] = one_over(values) if option.name == "over" else values[-1]
+        if dropped := [str(value) for value in values if value != values[-1]]:
+            text = (
+                f"{option.flag} takes one value: {values[-1]} is used, not {' or '.join(dropped)}."
+            )
+            warnings.append(without_credentials(text))
+    # Now, since the bisect may take hours.
+    for warning in warnings:
+        print(printable(f"warning: {warning}"), file=sys.stderr)
+    return warnings
 
 
 _JOB = Option("job", None, "text", JOB, "A job file, in place of a command.", "JOB")
@@ -63,6 +92,7 @@ def bisect(
     from bireme import bisecting
     from bireme.views.terminal.bisect_progress import showing_progress
 
+    warnings = _settle(options, [_JOB, *OPTIONS.values()])
     with showing_progress() as progress:
         result = bisecting.bisect(
             command=command or (),
@@ -72,7 +102,7 @@ def bisect(
             progress=progress,
             **options,
         )
-    _end(result, as_json)
+    _end(result, as_json, warnings)
 
 
 @with_keywords(_flags([*RESUME_OPTIONS, _ACCEPT]))
@@ -85,6 +115,7 @@ def resume(
     """Continue a bisect or sweep that was stopped or killed, or that reached its limit."""
     from bireme_launcher.store.entry import Entry
 
+    warnings = _settle(options, RESUME_OPTIONS)
     if Entry.find(identity).kind == "sweep":
         from bireme.commands.sweep import resume_sweep
 
@@ -100,13 +131,14 @@ def resume(
 
     with showing_progress() as progress:
         result = bisecting.resume_bisect(identity, detach=detach, progress=progress, **options)
-    _end(result, as_json)
+    _end(result, as_json, warnings)
 
 
-def _end(result: "BisectResult", as_json: bool) -> None:
+def _end(result: "BisectResult", as_json: bool, warnings: Sequence[str]) -> None:
     from bireme.views.terminal.bisect import show_bisect
     from bireme.views.terminal.text import console
 
+    result = dataclasses.replace(result, warnings=(*warnings, *result.warnings))
     show_bisect(console(stderr=as_json), result)
     if as_json:
         print_json(result)
