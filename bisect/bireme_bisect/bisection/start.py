@@ -39,7 +39,12 @@ def create(
         entry = journal.entry
         if commits:
             folder = entry.path / "overlay"
-            overlay = take_overlay(commits.repository, options.pin, cwd, folder, home())
+            overlay = take_overlay(
+                commits.repository, options.pin, cwd, folder, home(), options.patch
+            )
+            # Branches move, so the command that repeats the bisect gives hashes.
+            patches = (p.commit[:12] if p.commit else p.name for p in overlay.patches)
+            options = dataclasses.replace(options, patch=tuple(patches))
             commits = dataclasses.replace(commits, overlay=overlay)
         request = Request(
             _without_credentials(_with_metric(job, options)),

@@ -3,15 +3,21 @@
 import itertools
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock, Timeout
 
-from bireme_bisect.git.command import GitError
-from bireme_bisect.git.overlay import Overlay, make_folders
+from bireme_bisect.check import Check
+from bireme_bisect.git.command import GitError, Unfaithful
+from bireme_bisect.git.listing import Entry, Listing
+from bireme_bisect.git.notes import Notes
+from bireme_bisect.git.overlay import OUR_FOLDER, Overlay, make_folders
+from bireme_bisect.git.patch_check import check_patches
+from bireme_bisect.git.patching import Patcher
 from bireme_bisect.git.repository import Repository, folder_name, plain_name
+from bireme_bisect.git.storage import forget_storage
 from bireme_bisect.git.submodules import SubmoduleSources, declared_submodules
 from bireme_bisect.git.worktree import Worktree
 from bireme_launcher.protocol.checkout import Checkout
@@ -25,8 +31,39 @@ class CheckoutPool:
     def __init__(self, repository: Repository, overlay: Overlay, home: Path) -> None:
         self.repository = repository
         self.overlay = overlay
-        self.folder = home.resolve() / "checkouts" / folder_name(repository.name)
+        self.home = home.resolve()
+        self.folder = self.home / "checkouts" / folder_name(repository.name)
         self.submodules = SubmoduleSources(home)
+        self.notes = Notes(
+            Path(overlay.folder, OUR_FOLDER, "notes.json") if overlay.folder else None
+        )
+        self.patcher = (
+            Patcher(repository, overlay.patches, overlay.folder, home) if overlay.patches else None
+        )
+
+    def checkout_check(self) -> Check:
+        """What the checkouts so far lacked, in this session or an earlier one."""
+        if gaps := self.notes.about("gap "):
+            return Check("checkout", "unchecked", " ".join(gaps))
+        detail = "Each commit was checked out with the repository's own settings and attributes."
+        return Check("checkout", "ok", detail)
+
+    def patch_check(
+        self, culprits: Mapping[str, Sequence[str]], read: Collection[str] | None = None
+    ) -> Check | None:
+        """`culprits` gives each one's parents. None if there is no patch.
+
+        `read` is every file of the checkout that the runs and their builds read, if that is known.
+        A change to any other explains nothing.
+        """
+        if self.patcher is None:
+            return None
+        applied = [int(number) for number in self.notes.about("applied ")]
+        try:
+            return check_patches(self.patcher, culprits, applied, read)
+        except GitError as error:
+            detail = f"Whether a patch explains the change is unknown: {error.message}"
+            return Check("patches", "unchecked", detail)
 
     @contextmanager
     def lease(self) -> Iterator["Lease"]:
@@ -39,9 +76,10 @@ class CheckoutPool:
                 lock.acquire(blocking=False)
                 break
         try:
-            lease = Lease(self, self.folder / str(number))
-            _forget_unused(self.folder.parent)
-            yield lease
+            with closing(Lease(self, self.folder / str(number))) as lease:
+                _forget_unused(self.folder.parent)
+                forget_storage(self.home, _UNUSED_FOR)
+                yield lease
         finally:
             lock.release()
 
@@ -59,7 +97,7 @@ class Lease:
         # An overlay's files carry an old date, so a build would not notice that they changed.
         if stamp.exists() and stamp.read_text() != pool.overlay.digest:
             with suppress(GitError):
-                self._top().git.run("clean", "-ffdxq")
+                self._top().clean()
         stamp.write_text(pool.overlay.digest)
 
     def move(self, commit: str, *, reverting: str | None = None) -> Checkout:
@@ -69,13 +107,13 @@ class Lease:
                 self._reverts[commit, reverting] = self._top().revert(reverting, commit)
             commit = self._reverts[commit, reverting]
         try:
-            tracked = self._fill(self._top(), commit)
-        except (GitError, OSError):
-            if reverting is not None:
+            tracked = self._fill_top(commit)
+        except (GitError, OSError) as error:
+            if reverting is not None or isinstance(error, Unfaithful):
                 raise
             # The last job may have damaged the folder; a second failure is the commit's own.
             self._start_afresh()
-            tracked = self._fill(self._top(), commit)
+            tracked = self._fill_top(commit)
         files, ours = self._pool.overlay.over(tracked)
         for path in ours:
             if self._placed.get(path) != _stamp(self.root / path):
@@ -83,9 +121,13 @@ class Lease:
                 self._placed[path] = _stamp(self.root / path)
         return Checkout(str(self.root), commit, self._pool.repository.name, files)
 
+    def close(self) -> None:
+        while self._trees:
+            self._trees.popitem()[1].close()
+
     def _start_afresh(self) -> None:
+        self.close()
         remove(self.root)
-        self._trees.clear()
         self._reverts.clear()
 
     def _top(self) -> Worktree:
@@ -94,27 +136,43 @@ class Lease:
     def _tree(self, root: Path, git_dir: Path, source: Repository) -> Worktree:
         key = git_dir, source.git_dir
         if key not in self._trees:
-            self._trees[key] = Worktree(root, git_dir, source)
+            self._trees[key] = Worktree(root, git_dir, source, self._pool.home, self._note_gap)
         return self._trees[key]
 
-    def _fill(self, tree: Worktree, commit: str) -> dict[str, str]:
-        listing = tree.move(commit)
+    def _note_gap(self, topic: str, text: str) -> None:
+        self._pool.notes.add(f"gap {topic}", text)
+
+    def _fill_top(self, commit: str) -> dict[str, str]:
+        tree, patcher = self._top(), self._pool.patcher
+        changes: dict[str, Entry | None] = {}
+        for number, effect in enumerate(
+            patcher.effects(commit, tree.listing(commit)) if patcher else ()
+        ):
+            changes.update(effect.changes)
+            if effect.state == "applied":
+                self._pool.notes.add(f"applied {number}", str(number))
+        return self._fill(tree, tree.move(commit, changes))
+
+    def _fill(self, tree: Worktree, listing: Listing) -> dict[str, str]:
+        """The files of a tree that has moved, and those of its submodules once they have."""
         if not listing.submodules:
             return listing.files
         files = dict(listing.files)
-        declared = declared_submodules(tree.git, commit)
+        declared = declared_submodules(tree.git, listing)
         for path, pinned in listing.submodules.items():
             if path not in declared:
                 continue
             source = self._pool.submodules.find(tree.source, declared[path], pinned)
             if source is None:
+                self._note_gap(f"submodule {path}", f"Submodule {path} is left empty.")
                 continue
             make_folders(tree.root, PurePosixPath(path))
             root = tree.root / path
             git_dir = self.root / ".git/modules" / folder_name(f"{source.git_dir}:{root}")
             remove(root / ".git")
             (root / ".git").write_bytes(os.fsencode(f"gitdir: {os.path.relpath(git_dir, root)}\n"))
-            below = self._fill(self._tree(root, git_dir, source), pinned)
+            inner = self._tree(root, git_dir, source)
+            below = self._fill(inner, inner.move(pinned))
             files.update((f"{path}/{name}", content) for name, content in below.items())
         return files
 

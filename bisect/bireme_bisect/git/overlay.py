@@ -2,13 +2,16 @@
 
 import hashlib
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from bireme_bisect.git.command import Git, GitError
+from bireme_bisect.git.patches import Patch, take_patches
 from bireme_bisect.git.paths import in_environment, inside
 from bireme_bisect.git.products import is_data
 from bireme_bisect.git.repository import Repository
@@ -19,6 +22,8 @@ from bireme_launcher.store.files import remove
 # the sources newer than it, so that `make` builds it again; this date does the same.
 _LONG_AGO = 946_684_800
 _LARGE = 2**30
+# Within an overlay's folder: the patches, and what the checkouts noticed.
+OUR_FOLDER = ".bireme-checkouts"
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Overlay:
     # The files and folders that replace the commit's own.
     pins: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # Applied in this order, before the files above are added.
+    patches: tuple[Patch, ...] = ()
 
     @property
     def digest(self) -> str:
@@ -85,8 +92,14 @@ def _folders(files: Mapping[str, str]) -> set[str]:
 
 
 def take_overlay(
-    repository: Repository, pins: Sequence[str], cwd: str, folder: Path, home: Path
+    repository: Repository,
+    pins: Sequence[str],
+    cwd: str,
+    folder: Path,
+    home: Path,
+    patches: Sequence[str] = (),
 ) -> Overlay:
+    taken = take_patches(repository, patches, cwd, folder, OUR_FOLDER)
     untracked, edited = _status(repository)
     tree = repository.tree or ""
     warnings: list[str] = []
@@ -134,7 +147,7 @@ def take_overlay(
             f"{size / 2**30:.1f} GiB of untracked and pinned files are copied to each checkout. "
             "Have git ignore data, and name it by its absolute path."
         )
-    return Overlay(str(folder), files, tuple(places), tuple(warnings))
+    return Overlay(str(folder), files, tuple(places), tuple(warnings), taken)
 
 
 def _status(repository: Repository) -> tuple[list[str], list[str]]:
@@ -146,7 +159,24 @@ def _status(repository: Repository) -> tuple[list[str], list[str]]:
         "--ignore-submodules=all",
     ).split("\0")[:-1]
     new = [row[3:] for row in rows if row[0] in "?A" or row[1] == "A"]
-    return new, [row[3:] for row in rows if "M" in row[:2]]
+    # No filter runs in the user's repository, so git may take a filtered file for changed.
+    unsure = repository.config.names("filter") and any(row[:2] == " M" for row in rows)
+    same = _untouched(repository) if unsure else set()
+    edited = [row for row in rows if "M" in row[:2] and (row[0] != " " or row[3:] not in same)]
+    return new, [row[3:] for row in edited]
+
+
+def _untouched(repository: Repository) -> set[str]:
+    """The files that have not been written since git last saw them, by the index's exact times."""
+    listed = repository.git.run("ls-files", "-z", "--modified", "--debug")
+    rows = re.findall(r"([^\0]*)\0  ctime: (\d+):(\d+)\n(?:  .*(?:\n|$)){4}", listed)
+    found = set()
+    for path, seconds, nanoseconds in rows:
+        with suppress(OSError):
+            changed = os.lstat(f"{repository.tree}/{path}").st_ctime_ns
+            if changed == int(seconds) * 10**9 + int(nanoseconds):
+                found.add(path)
+    return found
 
 
 def _with_nested(paths: Sequence[str], tree: str, home: str, warnings: list[str]) -> Iterator[str]:

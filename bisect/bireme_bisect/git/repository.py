@@ -4,16 +4,23 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
 
 from bireme_bisect.git.command import Git, GitError, without_credentials
+from bireme_bisect.git.config import Config, read_config
+from bireme_bisect.git.storage import Storage
 from bireme_jobs.errors import InputError
+from bireme_launcher.store.entry import home
+from bireme_launcher.store.files import remove
 from bireme_launcher.store.private import private_folder
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|[^/]+:", re.IGNORECASE)
 UNSHALLOW = "Run `git fetch --unshallow --tags` there (in CI, check out the whole history)."
+# The URLs as they were given, by their names. A token in one is stored nowhere else.
+_FULL_URLS: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,37 @@ class Repository:
     # The user's own files. None for a bare repository or a URL.
     tree: str | None = None
 
+    @cached_property
+    def config(self) -> Config:
+        """Read once, so that an edit does not change the answers of a running bisect."""
+        git, added = self._plain_git, []
+        if is_url(self.name):
+            # What a clone would have, and on which the user's own settings may depend.
+            git = git.with_settings({"remote.origin.url": self.name})
+            added = [("remote.origin.url", _FULL_URLS.get(self.name, self.name))]
+        return read_config(git, self.common_dir, added)
+
     @property
     def git(self) -> Git:
+        """For questions. It runs no filter, and what it has to fetch goes to our own storage."""
+        if self.config.promisors:
+            return self.git_storing_in(self.storage(home()))
+        return self._plain_git.with_settings(self.config.without_filters())
+
+    def git_storing_in(self, storage: Storage) -> Git:
+        settings = self.config.without_filters()
+        for remote in self.config.promisors:
+            # Where this is missing, a fetch writes it to the user's configuration.
+            if self.config.get(key := f"remote.{remote}.partialclonefilter") is None:
+                settings[key] = "blob:none"
+        return storage.serving(self._plain_git.with_settings(settings))
+
+    def storage(self, home: Path) -> Storage:
+        name = f"{folder_name(self.common_dir)}-{self.config.object_format}"
+        return Storage(home.resolve() / "objects" / name, self.common_dir)
+
+    @property
+    def _plain_git(self) -> Git:
         if self.tree is None:
             return Git(self.git_dir, (f"--git-dir={self.git_dir}",))
         options = (f"--git-dir={self.git_dir}", f"--work-tree={self.tree}")
@@ -44,7 +80,7 @@ class Repository:
     def origin(self) -> str | None:
         if is_url(self.name):
             return self.name
-        return self.git.ask("config", "--get", "remote.origin.url")
+        return self.config.get("remote.origin.url")
 
     def find(self, revision: str) -> str | None:
         """The full hash of the commit that `revision` names."""
@@ -118,24 +154,46 @@ def plain_name(project: str) -> str:
 def mirror(url: str, home: Path, *, ask_password: bool = True) -> Repository:
     """Our own copy of a remote repository, brought up to date."""
     name = without_credentials(url)
+    _FULL_URLS[name] = url
     folder = private_folder(home / "repositories") / folder_name(name)
-    folder.mkdir(exist_ok=True)
-    repository = Repository(name, str(folder), str(folder))
     with FileLock(f"{folder}.lock"):
-        Git(str(folder)).run("init", "--quiet", "--bare", "--template=")
+        folder.mkdir(exist_ok=True)
         # The URL is passed each time and never configured, since it may hold a token.
+        git = Git(str(folder), (f"--git-dir={folder}",), interactive=ask_password)
+        git = git.with_settings({"remote.origin.url": name})
+        git = git.with_variables({} if ask_password else {"GIT_TERMINAL_PROMPT": "0"})
         try:
-            repository.git.run(
-                *("fetch", "--quiet", "--no-write-fetch-head", "--update-head-ok", "--", url),
+            listed = git.run("ls-remote", "--", url, "HEAD", "refs/heads/*", "refs/tags/*")
+            refs = dict(row.split("\t")[::-1] for row in listed.splitlines())
+            _initialize(folder, "sha256" if len(next(iter(refs.values()), "")) == 64 else "sha1")
+            git.run(
+                *("fetch", "--quiet", "--no-write-fetch-head", "--update-head-ok"),
+                *("--update-shallow", "--", url),
                 *("+refs/heads/*:refs/heads/*", "+refs/heads/*:refs/remotes/origin/*"),
                 *("+refs/tags/*:refs/tags/*",),
-                env={} if ask_password else {"GIT_TERMINAL_PROMPT": "0"},
             )
         except GitError as error:
             reason = error.message.partition(": ")[2]
             raise GitError(
                 f"Cannot fetch {name}: {reason}", "Check the URL, or name a local clone."
             ) from None
-        if head := repository.git.ask("ls-remote", "--", url, "HEAD"):
-            repository.git.ask("update-ref", "--no-deref", "HEAD", head.split()[0])
-    return repository
+        if "HEAD" in refs:
+            git.ask("update-ref", "--no-deref", "HEAD", refs["HEAD"])
+    return Repository(name, str(folder), str(folder))
+
+
+def fetch_commit(mirrored: Repository, commit: str) -> bool:
+    """Add to a mirror a commit that is on no branch, such as that of a pull request."""
+    url = _FULL_URLS.get(mirrored.name, mirrored.name)
+    wanted = f"{commit}:refs/submodules/{commit}"
+    return (
+        mirrored.git.ask("fetch", "--quiet", "--no-write-fetch-head", "--", url, wanted) is not None
+    )
+
+
+def _initialize(folder: Path, object_format: str) -> None:
+    git = Git(str(folder), (f"--git-dir={folder}",))
+    if git.ask("rev-parse", "--show-object-format") != object_format:
+        remove(folder)
+        folder.mkdir()
+        git.run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")

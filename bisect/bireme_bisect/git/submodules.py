@@ -7,8 +7,10 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from bireme_bisect.git.command import Git, GitError
-from bireme_bisect.git.repository import Repository, discover, is_url, mirror
+from bireme_bisect.git.command import Git, GitError, Unfaithful
+from bireme_bisect.git.fetching import obtain
+from bireme_bisect.git.listing import Listing
+from bireme_bisect.git.repository import Repository, discover, fetch_commit, is_url, mirror
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,10 @@ class Submodule:
     url: str | None
 
 
-def declared_submodules(git: Git, commit: str) -> dict[str, Submodule]:
+def declared_submodules(git: Git, listing: Listing) -> dict[str, Submodule]:
     """By path. Like git, this leaves out those marked `update = none`."""
-    rows = git.ask("config", "-z", "--blob", f"{commit}:.gitmodules", "--list") or ""
+    file = listing.entry(".gitmodules")
+    rows = (file and git.ask("config", "-z", "--blob", file.object, "--list")) or ""
     sections: dict[str, dict[str, str]] = {}
     for row in rows.split("\0")[:-1]:
         key, _, value = row.partition("\n")
@@ -55,16 +58,17 @@ class SubmoduleSources:
         for copy in copies:
             if copy.find(commit):
                 return copy
+        # A copy's own settings may be needed to reach its remote, and to check its files out.
+        for copy in copies:
+            if obtain(copy, copy.storage(self._home), commit):
+                return copy
         remote = self._fetch(parent, submodule)
         if remote and remote.find(commit):
             return remote
-        if remote and is_url(remote.name):
-            # A commit on no branch, such as that of a pull request.
-            wanted = f"{commit}:refs/submodules/{commit}"
-            if remote.git.ask("fetch", "--quiet", "--", remote.name, wanted) is not None:
-                return remote
+        if remote and is_url(remote.name) and fetch_commit(remote, commit):
+            return remote
         if copies or remote:
-            raise GitError(f"commit {commit[:7]} of submodule {submodule.path} cannot be found")
+            raise Unfaithful(f"commit {commit[:7]} of submodule {submodule.path} cannot be found")
         warning = (
             f"Submodule {submodule.path} is left empty: there is no local copy, and it cannot "
             "be fetched. Run `git submodule update --init` if the job needs it."
@@ -74,11 +78,13 @@ class SubmoduleSources:
         return None
 
     def _fetch(self, parent: Repository, submodule: Submodule) -> Repository | None:
-        url = parent.git.ask("config", "--get", f"submodule.{submodule.name}.url") or submodule.url
+        url = parent.config.get(f"submodule.{submodule.name}.url") or submodule.url
         if url is None:
             return None
         if url.startswith(("./", "../")):
-            url = _beside(parent.origin() or parent.name, url)
+            url = _beside(parent.config.get("remote.origin.url") or parent.name, url)
+        if not is_url(url):
+            url = os.path.join(parent.git.folder, url)
         if url not in self._fetched:
             try:
                 self._fetched[url] = (

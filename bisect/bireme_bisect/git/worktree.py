@@ -1,18 +1,22 @@
-"""One work tree of ours, which borrows another repository's objects and writes nothing there."""
+"""One work tree of ours, whose files are those of a fresh checkout in the user's repository."""
 
+import hashlib
+import json
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
-from bireme_bisect.git.command import Git, GitError, without_credentials
+from bireme_bisect.git import filters
+from bireme_bisect.git.attributes import Attributes, Conversion
+from bireme_bisect.git.command import GitError, nul_separated
+from bireme_bisect.git.fetching import complete
+from bireme_bisect.git.gitdir import GitDirectory
+from bireme_bisect.git.lfs import LargeFiles
+from bireme_bisect.git.listing import SUBMODULE, Entry, Listing, list_tree
 from bireme_bisect.git.repository import Repository
+from bireme_launcher.store.files import read_note, remove
 
-# What decides the content of checked-out files, and where a partial clone gets what it lacks.
-_INHERITED = (
-    r"^(core\.(autocrlf|eol)|filter\.lfs\..*|lfs\..*"
-    r"|remote\..*\.(url|promisor|partialclonefilter))$"
-)
 # Fixed, so that reverting the same commit gives the same hash in every checkout.
 _SIGNATURE = {
     f"GIT_{who}_{key}": value
@@ -25,112 +29,177 @@ class RevertConflict(GitError):
     """The commit does not revert cleanly."""
 
 
-@dataclass(frozen=True)
-class Listing:
-    # Path to mode and hash.
-    files: dict[str, str]
-    # Path to commit.
-    submodules: dict[str, str]
-
-
-def list_tree(git: Git, commit: str) -> Listing:
-    listing = Listing({}, {})
-    for row in git.run("ls-tree", "-r", "-z", "--full-tree", commit).split("\0")[:-1]:
-        content, _, path = row.partition("\t")
-        if content.startswith("160000"):
-            listing.submodules[path] = content.rpartition(" ")[2]
-        else:
-            listing.files[path] = content
-    return listing
-
-
 class Worktree:
-    def __init__(self, root: Path, git_dir: Path, source: Repository) -> None:
-        self.root = root
-        self.git_dir = git_dir
-        self.source = source
-        self.git = Git(str(root), (f"--git-dir={git_dir}", "--work-tree=."))
+    def __init__(
+        self, root: Path, git_dir: Path, source: Repository, home: Path, gap: filters.Gap
+    ) -> None:
+        self.root, self.source, self._gap = root, source, gap
+        self._storage = source.storage(home)
+        self._directory = GitDirectory(root, git_dir, source, self._storage)
+        self._large = LargeFiles(self._directory.git, source, self._storage)
+        self.git = self._large.writing_pointers()
+        self._attributes = Attributes(root, self.git, source)
         self._listed: tuple[str, Listing] | None = None
-        self._borrow()
+        # What the files on disk were made from: their blobs, and the marks of their conversions.
+        self._written: Listing | None = None
+        self._record = git_dir / "bireme-conversions"
+        # Those that were written after the checkout itself, by a patch or a filter.
+        self._derived: set[str] = set()
 
-    def _borrow(self) -> None:
-        """Written by hand: a clone would copy objects, and `git worktree` writes to the source."""
-        source = self.source
-        for folder in ("objects/info", "refs/heads", "refs/tags"):
-            (self.git_dir / folder).mkdir(parents=True, exist_ok=True)
-        # Tags let `git describe`, and so many builds, work in the checkout.
-        refs = source.git.run(
-            *("for-each-ref", "--format=%(objectname) %(refname)"),
-            *("refs/tags", "refs/remotes", "refs/heads", "refs/replace"),
-        )
-        self._write("packed-refs", refs + "\n" if refs else "")
-        self._write("objects/info/alternates", _quoted(source.common_dir + "/objects") + "\n")
-        self._write("config", "".join(self._config()))
-        if not (self.git_dir / "HEAD").exists():
-            self._write("HEAD", "ref: refs/heads/bireme-none\n")
-        (self.git_dir / "shallow").unlink(missing_ok=True)
-        if shallow := source.shallow_commits():
-            self._write("shallow", "".join(f"{commit}\n" for commit in shallow))
+    def close(self) -> None:
+        self._directory.close()
 
-    def _config(self) -> Iterator[str]:
-        source = self.source
-        settings = [
-            ("core.repositoryformatversion", "1"),
-            ("core.bare", "false"),
-            ("core.logallrefupdates", "false"),
-            ("core.sparsecheckout", "false"),
-            ("core.ignorestat", "false"),
-            ("core.hookspath", "/dev/null"),
-            ("gc.auto", "0"),
-            ("lfs.storage", source.common_dir + "/lfs"),
-        ]
-        if source.git.ask("config", "--get", "extensions.objectformat") == "sha256":
-            settings.append(("extensions.objectformat", "sha256"))
-        inherited = source.git.ask("config", "--local", "-z", "--get-regexp", _INHERITED) or ""
-        for row in inherited.split("\0")[:-1]:
-            key, has_value, value = row.partition("\n")
-            settings.append((key, without_credentials(value) if has_value else "true"))
-        for key, value in settings:
-            section, _, rest = key.partition(".")
-            middle, _, name = rest.rpartition(".")
-            header = f"{section} {_quoted(middle)}" if middle else section
-            yield f"[{header}]\n\t{name} = {_quoted(value)}\n"
-
-    def _write(self, name: str, text: str) -> None:
-        (self.git_dir / name).write_bytes(os.fsencode(text))
-
-    def move(self, commit: str) -> Listing:
-        """Touches only the files that differ from the commit's, so builds stay incremental."""
-        # Only we use this folder, so a lock is the remnant of a killed process.
-        for lock in ("index.lock", "HEAD.lock"):
-            (self.git_dir / lock).unlink(missing_ok=True)
-        self.git.run("checkout", "--quiet", "--force", "--detach", commit, "--")
+    def listing(self, commit: str) -> Listing:
+        self._directory.prepare()
         if self._listed is None or self._listed[0] != commit:
+            complete(self.source, self._storage, commit)
             self._listed = commit, list_tree(self.git, commit)
         return self._listed[1]
 
-    def revert(self, culprit: str, onto: str) -> str:
-        """A new commit: `onto` with `culprit` undone. Its objects stay in this work tree."""
-        self.move(onto)
-        # Git will not overwrite a stray file with one that the revert brings back.
-        self.git.run("clean", "-ffdxq")
-        is_merge = len(self.git.run("rev-parse", f"{culprit}^@").split()) > 1
-        try:
-            self.git.run(
-                *("revert", "--no-commit", *(("--mainline", "1") if is_merge else ()), culprit),
-                env=_SIGNATURE,
+    def move(self, commit: str, changes: dict[str, Entry | None] | None = None) -> Listing:
+        """Only files whose bytes change get a new time, so builds stay incremental.
+
+        `changes` go on top of the commit. Each of the returned files has a text that changes
+        whenever its bytes or its mode do.
+        """
+        changes = changes or {}
+        listing = self.listing(commit).changed(changes)
+        times = self._times(self._derived | changes.keys())
+        self._derived = set(changes)
+        conversions = self._write(commit, listing, changes)
+        marks = {path: conversion.mark for path, conversion in conversions.items()}
+        marks.update(self._filter(listing, conversions))
+        for path, (digest, time) in self._times(times).items():
+            if times[path][0] == digest and times[path][1] != time:
+                os.utime(self.root / path, ns=(time, times[path][1]))
+                # Git now takes it for changed, and will write it again.
+                self._derived.add(path)
+        if not marks:
+            return listing
+        marked = {path: f"{listing.files[path]} {mark}" for path, mark in marks.items()}
+        return Listing(listing.files | marked, listing.submodules)
+
+    def _write(
+        self, commit: str, listing: Listing, changes: dict[str, Entry | None]
+    ) -> dict[str, Conversion]:
+        """All files, with no filter yet.
+
+        Git leaves a file alone if its blob is the same, even though its attributes or the settings
+        have changed. So a record says how each was converted; while it is in doubt there is none.
+        """
+        empty = not (self._directory.path / "index").exists()
+        recorded = read_note(self._record)
+        before, self._written = self._written, None
+        remove(self._record)
+        self._attributes.settle(listing)
+        self._switch(commit)
+        if changes:
+            self._change(changes)
+        # The checkout may have removed one of the user's attribute files, or a patch changed one.
+        doubtful = self._attributes.settle(listing) or any(
+            path.endswith(".gitattributes") for path in changes
+        )
+        conversions = self._attributes.conversions(listing)
+        marks = {path: conversion.mark for path, conversion in conversions.items()}
+        stale: Iterable[str] = ()
+        if doubtful or (recorded is None and not empty):
+            stale = listing.files
+        elif recorded is not None and recorded != marks:
+            stale = (
+                path
+                for path in (marks.keys() | recorded.keys()) & listing.files.keys()
+                if marks.get(path) != recorded.get(path)
+                and (before is None or before.files.get(path) == listing.files[path])
             )
-            tree = self.git.run("write-tree")
+        if paths := list(stale):
+            filters.rewrite(self.git, paths)
+        self._record.write_text(json.dumps(marks))
+        self._written = listing
+        return conversions
+
+    def _switch(self, commit: str) -> None:
+        self.git.run("checkout", "--quiet", "--force", "--detach", commit, "--")
+
+    def _change(self, changes: dict[str, Entry | None]) -> None:
+        """They are staged, so the next checkout undoes them and HEAD stays the commit."""
+        if gone := [path for path, entry in changes.items() if entry is None]:
+            self.git.run(
+                "update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone)
+            )
+            for path in gone:
+                remove(self.root / path)
+        kept = {path: entry for path, entry in changes.items() if entry}
+        rows = (f"{entry.mode} {entry.object}\t{path}" for path, entry in kept.items())
+        self.git.run("update-index", "-z", "--index-info", stdin=nul_separated(rows))
+        paths = nul_separated(path for path, entry in kept.items() if entry.mode != SUBMODULE)
+        self.git.run("checkout-index", "--force", "--index", "-z", "--stdin", stdin=paths)
+
+    def _filter(self, listing: Listing, conversions: dict[str, Conversion]) -> dict[str, str]:
+        """Returns new marks for the files whose bytes do not follow from their blobs."""
+        groups: dict[str, list[str]] = defaultdict(list)
+        for path, conversion in conversions.items():
+            if conversion.filter:
+                groups[conversion.filter].append(path)
+        pointers = self._large.fill(groups.pop("lfs", ()))
+        if pointers:
+            self._gap("lfs", f"Git LFS files such as {min(pointers)} are left as pointers.")
+        marks = {path: f"{conversions[path].mark} pointer" for path in pointers}
+        config = self.source.config
+        for name, paths in groups.items():
+            if name in config.names("filter"):
+                self._directory.lend_filter_state()
+            elif self.source.tree is None:
+                self._gap(
+                    f"filter {name}",
+                    f"No filter {name} is configured, so files such as {min(paths)} are as git "
+                    "stores them. If the job needs it, bisect in a clone that has it.",
+                )
+            if not filters.smudge_command(config, name):
+                continue
+            # A filter may depend on anything, its own script above all, so it runs every time.
+            self._derived.update(paths)
+            with filters.users_other_files(self.root, self.source, listing):
+                filters.smudge(self._directory.git, self.source, name, paths, self._gap)
+            marks.update((path, digest) for path, (digest, _) in self._times(paths).items())
+        return marks
+
+    def _times(self, paths: Iterable[str]) -> dict[str, tuple[str, int]]:
+        """The digest and time of each that is a plain file."""
+        found = {}
+        for path in paths:
+            full = f"{self.root}/{path}"
+            if os.path.isfile(full) and os.access(full, os.R_OK) and os.path.realpath(full) == full:
+                with open(full, "rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+                found[path] = digest, os.stat(full).st_mtime_ns
+        return found
+
+    def clean(self) -> None:
+        """Remove all that is not the commit's."""
+        self._directory.prepare()
+        self.git.run("clean", "-ffdxq")
+
+    def revert(self, culprit: str, onto: str) -> str:
+        """A new commit: `onto` with `culprit` undone. Its objects stay in our storage."""
+        self.listing(onto)
+        remove(self._record)
+        self._switch(onto)
+        # Git will not overwrite a stray file with one that the revert brings back.
+        self.clean()
+        parents = self.git.run("rev-parse", f"{culprit}^@").split()
+        for commit in (culprit, *parents[:1]):
+            complete(self.source, self._storage, commit)
+        needed = self.git.run("rev-list", "--objects", "--no-walk", onto, culprit, *parents[:1])
+        mainline = ("--mainline", "1") if len(parents) > 1 else ()
+        try:
+            with self._storage.apart(self.git, "\n".join([needed, *parents[1:]])) as git:
+                git = git.with_variables({**_SIGNATURE, "GIT_NO_REPLACE_OBJECTS": "1"})
+                git.run("revert", "--no-commit", *mainline, culprit)
+                tree, message = git.run("write-tree"), f"Revert {culprit}"
+                return git.run("commit-tree", "--no-gpg-sign", "-p", onto, "-m", message, tree)
         except GitError as error:
-            conflicts = self.git.run("diff", "--name-only", "-z", "--diff-filter=U")
-            raise RevertConflict(", ".join(conflicts.split("\0")[:-1]) or error.message) from None
+            rows = self.git.run("ls-files", "-z", "--unmerged").split("\0")[:-1]
+            conflicts = dict.fromkeys(row.partition("\t")[2] for row in rows)
+            raise RevertConflict(", ".join(conflicts) or error.message) from None
         finally:
             self.git.run("reset", "--quiet", "--hard")
-        return self.git.run(
-            *("commit-tree", "--no-gpg-sign", "-p", onto, "-m", f"Revert {culprit}", tree),
-            env=_SIGNATURE,
-        )
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

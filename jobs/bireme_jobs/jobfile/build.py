@@ -59,4 +59,9 @@ def _bisect(given: dict[str, Any], base: str) -> BisectDefaults:
     if "repo" in given and not re.match("[^/]+:", given["repo"]):
         given["repo"] = _absolute(given["repo"], base)
     given["pin"] = tuple(_absolute(path, base) for path in given.get("pin", ()))
+    # What names no file there is a revision.
+    given["patch"] = tuple(
+        path if os.path.isfile(path := _absolute(name, base)) else name
+        for name in given.get("patch", ())
+    )
     return BisectDefaults(**given)

@@ -7,23 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from bireme_bisect.git.checkouts import CheckoutPool
 from bireme_bisect.git.command import GitError
-from bireme_bisect.git.overlay import take_overlay
-from bireme_bisect.git.repository import discover
 from bireme_bisect.git.worktree import RevertConflict
 from bireme_jobs.errors import InputError
-
-
-@pytest.fixture
-def pool(tmp_path):
-    def make(path, pins=()):
-        repository, home = discover(str(path)), tmp_path / "state"
-        folder = tmp_path / f"overlay-{os.urandom(4).hex()}"
-        overlay = take_overlay(repository, pins, str(path), folder, home)
-        return CheckoutPool(repository, overlay, home)
-
-    return make
 
 
 def contents(checkout):
