@@ -16,6 +16,7 @@ from bireme_bisect.trials.record import run_state
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import sign
 from bireme_launcher.result import RunResult
+from bireme_launcher.store.trace import read_traces
 
 # By `git bisect run`'s convention, this exit code says that the commit cannot be tested.
 SKIP_CODE = 125
@@ -63,7 +64,8 @@ def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options)
 def _report(spec: TrialSpec, result: RunResult, options: Options) -> Report:
     environ = os.environ if spec.environ is None else spec.environ
     secrets = {name: environ.get(name, "") for name in spec.job.secrets}
-    report = gather(result, spec.job, spec.checkout, secrets, options.junit, ())
+    written = read_traces(result.folder).replicas.written
+    report = gather(result, spec.job, spec.checkout, secrets, options.junit, written)
     if options.match is None:
         return report
     pattern = re.compile(options.match, re.MULTILINE)

@@ -12,8 +12,7 @@ def counterpart(case: Case, here: Report, there: Report) -> Case | None:
     """`case` is one of `here`. Two tests that one run has side by side are never the same."""
     if same := there.cases.get(case.id):
         return _displaced(case, same, here, there) or same
-    gone = [c for c in here.cases.values() if c.id not in there.cases and not c.group]
-    new = [c for c in there.cases.values() if c.id not in here.cases and not c.group]
+    gone, new = _only_in(here, there, case), _only_in(there, here, case)
     for function in _functions(case):
         for variant in _variants(case):
             key = function(case), variant(case)
@@ -28,6 +27,18 @@ def counterpart(case: Case, here: Report, there: Report) -> Case | None:
         and any(a.message and same_error(a, b) for a in case.errors for b in other.errors)
     ]
     return alike[0] if len(alike) == 1 else None
+
+
+def _only_in(report: Report, other: Report, like: Case) -> list[Case]:
+    """Just those with the name or the body of `like`, since a whole suite may have moved."""
+    name = _name(like)
+    return [
+        case
+        for case in report.cases.values()
+        if (name in case.id or (like.body and case.body == like.body))
+        and case.id not in other.cases
+        and not case.group
+    ]
 
 
 def _displaced(case: Case, heir: Case, here: Report, there: Report) -> Case | None:
@@ -68,10 +79,9 @@ def members(group: Case, here: Report, there: Report) -> list[Case]:
 def enclosing(case: Case, there: Report) -> Case | None:
     """The file or class, or the test of a subtest, that `there` lists in its place."""
     for other in there.cases.values():
-        moved = other.module and other.module == case.module
-        if other.group and (case.within(other.id) or moved):
+        if other.group and (case.within(other.id) or "" != other.module == case.module):
             return other
-        if case.id.startswith((f"{other.id} [", f"{other.id} (")):
+        if case.id.startswith(other.id) and case.id.startswith((" [", " ("), len(other.id)):
             return other
     return None
 
