@@ -10,11 +10,11 @@ from bireme_bisect.bisection.trial import Trial, TrialState
 from bireme_bisect.suites import store
 from bireme_bisect.suites.errors import as_failure
 from bireme_bisect.suites.gather import discard_recordings, gather
-from bireme_bisect.suites.report import Report
+from bireme_bisect.suites.report import Case, Report
 from bireme_bisect.trials.pool import TrialSpec
 from bireme_bisect.trials.record import run_state
 from bireme_jobs.failures.model import Failure
-from bireme_jobs.failures.signature import sign
+from bireme_jobs.failures.signature import make_failure, sign
 from bireme_launcher.result import RunResult
 from bireme_launcher.store.trace import read_traces
 
@@ -79,9 +79,12 @@ def _report(spec: TrialSpec, result: RunResult, options: Options) -> Report:
 
 def _naming_tests(failure: Failure, report: Report) -> Failure:
     """As the failure of the report's failing tests, where the log does not put it so."""
+    failed = sorted(report.having("failed", "xpassed"), key=lambda case: case.id)
+    if failed and all(map(_is_not_there, failed)):
+        missing = make_failure("no_tests", f"no such test: {failed[0].errors[0].message}")
+        return dataclasses.replace(missing, role=failure.role, index=failure.index, log=failure.log)
     if failure.tests:
         return dataclasses.replace(failure, tests=failure.tests[:_MOST_NAMED])
-    failed = sorted(report.having("failed", "xpassed"), key=lambda case: case.id)
     if not failed or failure.kind in _OUR_OWN or any(report.having("started")):
         return failure
     if not (
@@ -100,6 +103,13 @@ def _naming_tests(failure: Failure, report: Report) -> Failure:
         index=failure.index,
         log=failure.log,
     )
+
+
+def _is_not_there(case: Case) -> bool:
+    """unittest makes up a failing test for a name on its command line that it cannot find."""
+    missing = rf"(?:No module named|has no attribute) '(?:[\w.]+\.)?{re.escape(case.id)}'"
+    made_up = case.group and case.source == "unittest"
+    return made_up and bool(re.search(missing, case.errors[0].message))
 
 
 def _matches(expression: str, result: RunResult) -> bool:

@@ -34,6 +34,7 @@ def tests_check(
         return Check(_NAME, "failed", f"At {result.short(trial.at)}, {why.rstrip('.')}.")
     doubts = [
         *_about_culprits(judged, unrun, result, parents),
+        *_about_namesakes(judged, target),
         *_about_runs(judged, tallies, rules, result),
     ]
     if doubts:
@@ -77,6 +78,16 @@ def _about_culprits(
                 f"{result.short(culprit)} edits {test} itself, so the test may have changed and "
                 "not the code under it. Use --pin to run one version of the test throughout."
             )
+
+
+def _about_namesakes(judged: Sequence[Judged], target: Target | None) -> Iterator[str]:
+    """Where its code is not known, a test that moved is known by little more than its name."""
+    if not (target and target.sought) or target.sought.case.body or target.sought.case.group:
+        return
+    cases = [(j.verdict, seen.case.id) for j in judged for seen in j.tests if seen.case]
+    failed = {name for verdict, name in cases if verdict is Verdict.FAIL}
+    for name in sorted({name for verdict, name in cases if verdict is Verdict.PASS} - failed)[:1]:
+        yield f"{name} was taken to be {target.sought.case.id} by its name alone."
 
 
 def _about_runs(

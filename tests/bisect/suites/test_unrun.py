@@ -181,6 +181,12 @@ def test_a_command_that_only_collects_needs_no_test_to_run(bench):
     assert history(bench, f"{PYTEST} --collect-only", commits) == {"bad": "fail", "good": "pass"}
 
 
+@pytest.mark.parametrize("files", [{}, units(name="test_old")])
+def test_a_test_that_unittest_cannot_find_is_not_the_failure_that_was_fixed(bench, files):
+    assert bench.run("bad", files, f"{UNITTEST} test_a.T.test_rows").failure.kind == "no_tests"
+    assert bench.target(fix=True) is None
+
+
 def test_a_pass_in_one_replica_does_not_cover_a_skip_in_another(bench):
     commands = f"{UNITTEST}", f"RANK=1 {UNITTEST}"
     skip = "@unittest.skipIf(lib.os.getenv('RANK'), 'hangs')"
@@ -230,6 +236,15 @@ def test_the_check_doubts_a_culprit_that_edits_the_test_or_follows_a_commit_with
     for parent, words in [("weakened", "edits test_a.T.test_rows"), ("lacks", "--pin")]:
         found = check(bench, "bad", parent)
         assert found.state == "unchecked" and words in found.detail
+
+
+def test_the_check_doubts_a_test_that_is_known_by_its_name_alone(bench):
+    for at, owner, news in [("bad", "New", "<failure/>"), ("good", "Old", "")]:
+        case = f"<testcase classname='{owner}' name='rows'>{news}</testcase>"
+        command = f"cp r $BIREME_OUTPUT/r.xml; exit {int(bool(news))}"
+        bench.run(at, {"r": f"<testsuite>{case}</testsuite>"}, command)
+    found = check(bench, "bad", "good")
+    assert found.state == "unchecked" and "Old::rows was taken to be New::rows" in found.detail
 
 
 def test_the_check_says_when_exit_codes_were_all_there_was(bench):
