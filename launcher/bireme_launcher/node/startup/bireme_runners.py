@@ -63,7 +63,7 @@ def install() -> None:
             }
             request.env = {**request.env, **ours, "PYTHONPATH": search}
 
-    after_import = _load("bireme_imports").after_import
+    after_import = __import__("bireme_imports").after_import
     after_import("_pytest.config", _after_init("PytestPluginManager", watcher("bireme_pytest")))
     after_import("unittest.result", _after_init("TestResult", watcher("bireme_unittest")))
     after_import("tox.execute.request", _after_init("ExecuteRequest", pass_on))
