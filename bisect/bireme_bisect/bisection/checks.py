@@ -11,7 +11,7 @@ from bireme_bisect.check import Check, Objection
 from bireme_bisect.git.history import Commits
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.products import is_binary
-from bireme_bisect.isolation.foreign_code import TREE, source_of
+from bireme_bisect.isolation.foreign_code import TREE
 from bireme_bisect.isolation.isolator import INSTALL_ELSEWHERE, Isolator
 from bireme_bisect.isolation.staleness import COMPILED, changed_source
 from bireme_launcher.store.entry import Entry
@@ -184,6 +184,8 @@ class CommitChecks:
                     "It cannot safely be lent to runs here.",
                     "Name it by an absolute path that the nodes can read, or --pin it.",
                 )
+        if never_there := self._never_there():
+            return never_there
         used = self._users_files(near or (ends.new, *ends.old))
         if stale := self._stale(used, near):
             suspect = f" {_some(c[:7] for c in self._culprits)} may only have exposed the change."
@@ -195,7 +197,9 @@ class CommitChecks:
                 + (suspect if self._culprits else ""),
                 f"Build it for each commit with --setup. If it suits them all, --pin {stale[0]}.",
             )
-        if shared := {*supplied, *(self._local.entry_of(path) or path for path in used)}:
+        programs = (path for path in used if is_binary(self._local.path(path)))
+        entries = filter(None, map(self._local.entry_of, used))
+        if shared := {*supplied, *entries, *(p for p in programs if not self._local.entry_of(p))}:
             return Check(
                 "ignored_files",
                 "unchecked",
@@ -204,8 +208,28 @@ class CommitChecks:
             )
         return Check("ignored_files", "ok", "No run needed a file that only your tree has.")
 
+    def _never_there(self) -> Objection | None:
+        """A commit that begins to need a generated file is no culprit for a tree that lacks it."""
+        options, ends = self._request.options, self._commits.ends
+        # At the failing end, the user's tree lacks it too, and so shows them this very failure.
+        if options.match or self._isolator.head in (ends.old if options.fix else (ends.new,)):
+            return None
+        for culprit, parents in self._culprits.items():
+            runs = [run for run in self._audit.evidence if run.at in (culprit, *parents)]
+            run = next((run for run in runs if seen(run).lacks), None)
+            if run and (path := seen(run).lacks) not in self._read_at((culprit, *parents)):
+                return Objection(
+                    "ignored_files",
+                    "failed",
+                    f"Run {self._id(run)} failed for want of {path}, which git ignores and so no "
+                    f"checkout has. {culprit[:7]} only changes whether it is needed.",
+                    "Make it with --setup, or --pin it. If this is the failure that you seek, "
+                    "name it with --match.",
+                )
+        return None
+
     def _users_files(self, commits: Sequence[str]) -> set[str]:
-        """What runs of these commits read of the user's ignored files and untracked programs."""
+        """What runs of these commits read of the user's ignored and untracked files."""
         local, overlay, supplied = self._local, self._commits.overlay, self._audit.given.supplied
         used = (
             {path for entry in supplied for path in local.small(entry) or ()}
@@ -214,15 +238,13 @@ class CommitChecks:
         )
         for traces in (traces for commit in commits for traces in self._traces(commit)):
             own = traces.setup.written | traces.replicas.written
-            for path in map(source_of, (traces.setup.read | traces.replicas.read) - own):
+            for path in (traces.setup.read | traces.replicas.read) - own:
                 if in_tree := bool(local.tree) and inside(path, local.tree):
                     path = os.path.relpath(path, local.tree)
                 entry = local.entry_of(path)
-                if entry and (in_tree or entry in supplied) and not local.is_environment(entry):
+                if (entry and (in_tree or entry in supplied) and not local.is_environment(entry)) or (path in overlay.files and not overlay.pinned(path)):
                     used.add(path)
-                elif path in overlay.files and not overlay.pinned(path):
-                    used.update([path] if is_binary(local.path(path)) else [])
-        return used
+        return {path for path in used if "__pycache__/" not in path}
 
     def _stale(self, used: set[str], near: Sequence[str]) -> tuple[str, str] | None:
         """A source that changed before the culprit cannot make it look guilty."""
@@ -236,8 +258,9 @@ class CommitChecks:
         # A data set's files are alike, so one of each kind stands for the rest.
         kinds = {(self._local.entry_of(p) or p, os.path.splitext(p)[1]): p for p in sorted(used)}
         examined = sorted(used) if len(used) <= _MOST_EXAMINED else [*kinds.values()]
+        repository, untracked = self._commits.repository, self._commits.overlay.files
         sources = (
-            (path, changed_source(self._commits.repository, path, changed))
+            (path, changed_source(repository, path, changed, ignored=path not in untracked))
             for path in examined[:_MOST_EXAMINED]
         )
         return next(((path, source) for path, source in sources if source), None)

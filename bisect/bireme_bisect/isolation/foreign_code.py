@@ -7,6 +7,7 @@ import functools
 import json
 import os
 import re
+import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,18 +21,12 @@ from bireme_launcher.store.trace import Traces
 
 TREE, COPY = "your own tree", "an installed copy"
 
-_BYTECODE = re.compile(r"/__pycache__/([^/.]+)\.[^/]+\.pyc$")
 _SITE = re.compile(r".*/(?:site|dist)-packages(?=/)")
 # What a repository holds there is not what it installs.
 _NOT_INSTALLED = re.compile(
     r"(^|/)_?(vendor(ed)?|third[-_]?party|3rdparty|extern(al)?|tests?|examples?|docs?)/", re.I
 )
 _COMPARED = 1 << 20
-
-
-def source_of(path: str) -> str:
-    """Python opens only the bytecode of a module that has not changed."""
-    return _BYTECODE.sub(r"/\1.py", path)
 
 
 @dataclass(frozen=True)
@@ -62,11 +57,14 @@ class ForeignCode:
         """One file for each place that code came from."""
         written = traces.setup.written | traces.replicas.written
         setup, run = (
-            sorted({p for p in map(source_of, trace.read) if _taken(p, written)})
+            sorted(p for p in trace.read if "/__pycache__/" not in p and _taken(p, written))
             for trace in (traces.setup, traces.replicas)
         )
         # A build's tools may well be an earlier release of the project.
-        found = [*self._in_tree(commit, setup + run, written), *self._copies(commit, run, leads)]
+        found = [
+            *self._in_tree(commit, setup + run, written),
+            *self._copies(commit, run, leads, written),
+        ]
         found += self._other_builds(commit, run, traces)
         return list({foreign.lead or foreign.source: foreign for foreign in found}.values())
 
@@ -99,7 +97,7 @@ class ForeignCode:
                 yield Foreign(path, TREE, (self._local.path(top), top) if known else None)
 
     def _copies(
-        self, commit: Commit, read: Iterable[str], leads: Iterable[Lead]
+        self, commit: Commit, read: Iterable[str], leads: Iterable[Lead], written: Collection[str]
     ) -> Iterator[Foreign]:
         outside = [p for p in read if not self._exempt(p) and self._within_tree(p) is None]
         names = set(map(os.path.basename, outside))
@@ -114,18 +112,35 @@ class ForeignCode:
         for path in outside:
             if copy := next((copy for copy in found if inside(path, copy)), None):
                 # What its installer built or generated is in no commit.
-                has = found[copy] + path[len(copy) :] in commit.files
-                usable = has or (path.endswith(".py") and "version" not in os.path.basename(path))
+                own = found[copy] + path[len(copy) :]
+                usable = own in commit.files or own in written or self._user_has(own)
                 yield Foreign(path, COPY, (copy, found[copy]) if usable else None)
-            elif self._from_tree(path):
+            elif self._from_tree(path) or self._is_archive_of(commit, path):
                 yield Foreign(path, COPY)
+
+    def _user_has(self, own: str) -> bool:
+        return bool(self._local.tree) and os.path.exists(self._local.path(own))
+
+    def _is_archive_of(self, commit: Commit, path: str) -> bool:
+        """Python imports from zip files too."""
+        if not self._visible or not path.endswith((".egg", ".zip", ".whl", ".pyz")):
+            return False
+        with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            modules = {name for name in archive.namelist() if name.endswith(".py")}
+            return any(
+                _alike(_lines(archive.read(module)), f"{commit.root}/{own}")
+                for own in (commit.files if modules else ())
+                for module in modules.intersection((own, own.partition("/")[2]))
+                if not _NOT_INSTALLED.search(own)
+            )
+        return False
 
     def _lead(self, commit: Commit, path: str, namesakes: Iterable[str]) -> Lead | None:
         """A file is a copy if it has the same module name as the commit's, and like content."""
         if not namesakes:
             return None
         if os.path.dirname(path) in self._programs:
-            alike = (own for own in namesakes if self._alike(commit, path, own))
+            alike = (own for own in namesakes if self._is_copy(commit, path, own))
             return next(((path, own) for own in alike), None)
         if not path.endswith(".py"):
             return None
@@ -137,7 +152,7 @@ class ForeignCode:
             if f"/{own}".endswith(f"/{module}") and f"{above}__init__.py" not in commit.files:
                 # On another machine only the name can be seen, and a package's says enough.
                 named = "/" in module and bool(_SITE.match(path))
-                if self._alike(commit, path, own) if self._visible else named:
+                if self._is_copy(commit, path, own) if self._visible else named:
                     return f"{root}/{top}", above + top
         return None
 
@@ -148,13 +163,12 @@ class ForeignCode:
             folder = os.path.dirname(folder)
         return folder
 
-    def _alike(self, commit: Commit, path: str, own: str) -> bool:
+    def _is_copy(self, commit: Commit, path: str, own: str) -> bool:
         if not self._visible:
             return False
         versions = [f"{commit.root}/{own}", *([self._local.path(own)] if self._local.tree else [])]
-        lines = _lines(path)
-        shared = (2 * len(lines & other) >= len(lines) for other in map(_lines, versions))
-        return self._from_tree(path) or (bool(lines) and any(shared))
+        lines = _lines(_head(path))
+        return self._from_tree(path) or any(_alike(lines, version) for version in versions)
 
     def _from_tree(self, path: str) -> bool:
         site = _SITE.match(path) if self._visible and self._local.tree else None
@@ -205,10 +219,18 @@ def same_content(one: str, other: str) -> bool:
         return False
 
 
-def _lines(path: str) -> set[bytes]:
+def _alike(lines: set[bytes], own: str) -> bool:
+    return 2 * len(lines & _lines(_head(own))) >= len(lines) > 0
+
+
+def _lines(text: bytes) -> set[bytes]:
+    lines = {line.strip() for line in text.splitlines()}
+    return {line for line in lines if line and not line.startswith(b"#")}
+
+
+def _head(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            lines = {line.strip() for line in file.read(_COMPARED).splitlines()}
+            return file.read(_COMPARED)
     except OSError:
-        return set()
-    return {line for line in lines if line and not line.startswith(b"#")}
+        return b""

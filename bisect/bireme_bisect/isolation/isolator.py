@@ -11,8 +11,9 @@ from bireme_bisect.git.history import Commits
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.products import is_binary, is_build_folder
 from bireme_bisect.isolation.environment import as_text
-from bireme_bisect.isolation.foreign_code import Commit, ForeignCode, same_content, source_of
+from bireme_bisect.isolation.foreign_code import Commit, ForeignCode, same_content
 from bireme_bisect.isolation.local_files import LocalFiles
+from bireme_bisect.isolation.missing import LACKS, ignored_and_missing
 from bireme_bisect.isolation.redirect import Redirect
 from bireme_bisect.isolation.seen import Amendments, Seen
 from bireme_bisect.isolation.virtualenvs import environments, installer_in
@@ -30,9 +31,6 @@ INSTALL_ELSEWHERE = (
     "`PYTHONPATH=$BIREME_PREFIX:$PYTHONPATH`. If the environment is disposable, add --no-sandbox."
 )
 
-_LACKS = re.compile(
-    r"no such|not found|no module|cannot (import|open|find)|not exist|missing", re.I
-)
 # The most that a witness is lent by copying.
 _MOST_FILES, _MOST_BYTES = 5000, 256 << 20
 
@@ -154,8 +152,10 @@ class Isolator:
         read, written = self.inside_reads(traces), traces.setup.written | traces.replicas.written
         missing = (traces.setup.missing | traces.replicas.missing) - written
         wanted = self._entries(p for p in missing if self._user_has(p))
-        if result.failure and _LACKS.search(result.failure.message):
+        lacks = None
+        if result.failure and LACKS.search(result.failure.message):
             wanted |= local.named_in(result.failure.message)
+            lacks = ignored_and_missing(result.failure.message, missing, checkout)
         made = self._entries(path for path in written if not path.startswith("/"))
         if gap and self._visible:
             left = (e for e in local.entries if os.path.lexists(f"{checkout.root}/{e}"))
@@ -178,6 +178,7 @@ class Isolator:
             tuple(self._foreign.find(Commit(checkout.root, own), traces, given.leads)),
             tuple(root for root in guarded if any(inside(path, root) for path in refused)),
             gap,
+            lacks,
         )
 
     @staticmethod
@@ -192,7 +193,7 @@ class Isolator:
     def inside_reads(traces: Traces) -> set[str]:
         """What the run and its build read in the checkout or beside it."""
         read = traces.setup.read | traces.replicas.read
-        return {source_of(f"/{path}")[1:] for path in read if not path.startswith("/")}
+        return {p for p in read if not p.startswith("/") and "__pycache__/" not in p}
 
     def _entries(self, paths: Iterable[str]) -> set[str]:
         return set(filter(None, map(self.local.entry_of, paths)))

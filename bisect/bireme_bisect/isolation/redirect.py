@@ -61,6 +61,8 @@ class Redirect:
         self._repository = repository
         self._tree = repository.tree
         self._environ = {k: v for k, v in environ.items() if k not in REPOSITORY_VARIABLES}
+        # Bytecode kept there would outlive its commit, and Python checks it by size and second.
+        self._environ.pop("PYTHONPYCACHEPREFIX", None)
         self._reaches = workspace.path_on_nodes
         # Python's imports can be guarded only where the nodes can read the guard.
         self._guard = self._reaches(_GUARD)

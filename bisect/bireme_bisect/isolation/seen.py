@@ -53,3 +53,5 @@ class Seen:
     refused: tuple[str, ...] = ()
     # Why the files that it opened are not all known.
     gap: str | None = None
+    # A file that git ignores, and for want of which it failed.
+    lacks: str | None = None

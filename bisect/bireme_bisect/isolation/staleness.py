@@ -7,14 +7,14 @@ import os
 import re
 from collections.abc import Collection
 
-from bireme_bisect.git.products import is_binary
+from bireme_bisect.git.products import is_binary, is_build_folder
 from bireme_bisect.git.repository import Repository
 
 COMPILED = re.compile(
     r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inl|pyx|pxd|pxi|rs|go|f|f90|hip|zig|java|scala|kt)$", re.I
 )
 # It says which commit was built, and nothing of what that does.
-_STAMP = re.compile(r"version|\.(egg|dist)-info/", re.I)
+_STAMP = re.compile(r"version|(build|git)_?(info|hash|sha|rev)|\.(egg|dist)-info/", re.I)
 _PROSE = re.compile(r"\.(md|rst)$|(^|/)(\.git|README|NEWS|CHANGE|HISTORY|LICEN[CS]E|docs?/)")
 _RECIPE = re.compile(r"(^|/)((GNU)?[Mm]akefile|CMakeLists\.txt|meson\.build|setup\.py)$|\.mk$")
 _WRITES = re.compile(
@@ -23,8 +23,13 @@ _WRITES = re.compile(
 _HEAD = 1 << 16
 
 
-def changed_source(repository: Repository, path: str, changed: Collection[str]) -> str | None:
-    """One of `changed` that the file at `path` in the user's tree seems to be made from."""
+def changed_source(
+    repository: Repository, path: str, changed: Collection[str], *, ignored: bool = True
+) -> str | None:
+    """One of `changed` that the file at `path` in the user's tree seems to be made from.
+
+    A file that git does not ignore is most often the user's test, which mentions what it tests.
+    """
     changed = sorted(name for name in changed if not _PROSE.search(name))
     if not changed or _STAMP.search(path):
         return None
@@ -32,8 +37,10 @@ def changed_source(repository: Repository, path: str, changed: Collection[str]) 
     alike = (name for name in changed if _named_after(path, name))
     if is_binary(f"{tree}/{path}"):
         return next(filter(COMPILED.search, changed), None) or next(alike, None)
+    if is_build_folder(f"{tree}/{path.partition('/')[0]}"):
+        return next(alike, changed[0])
     makers = _makers(repository, os.path.basename(path))
-    texts = [_head(f"{tree}/{name}") for name in (path, *makers)]
+    texts = [_head(f"{tree}/{name}") for name in (*([path] if ignored else []), *makers)]
     words = {word for text in texts for word in re.findall(r"[\w.-]+", text) if "." in word}
     named = (name for name in changed if name in makers or os.path.basename(name) in words)
     return next(alike, None) or next(named, None)
@@ -41,10 +48,10 @@ def changed_source(repository: Repository, path: str, changed: Collection[str]) 
 
 def _named_after(path: str, source: str) -> bool:
     """As net_pb2.py is after net.proto. Data is often named like the script that reads it."""
-    if path.endswith(".py"):
-        return f"{_stem(path)}_".startswith(f"{_stem(source)}_")
-    script = source.endswith((".py", ".sh")) and os.path.basename(source) != os.path.basename(path)
-    return _stem(path) == _stem(source) and not script
+    if source.endswith((".py", ".sh")):
+        return os.path.basename(source) == os.path.basename(path)
+    prefixed = path.endswith(".py") and _stem(path).startswith(f"{_stem(source)}_")
+    return prefixed or _stem(path) == _stem(source)
 
 
 def _stem(path: str) -> str:

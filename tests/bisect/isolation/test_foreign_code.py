@@ -1,6 +1,7 @@
 """Runs use the commit's code, wherever else the user has it, and leave the user's environment."""
 
 import os
+import shutil
 import venv
 
 import pytest
@@ -56,6 +57,13 @@ def test_an_installed_copy_with_parts_that_no_commit_has_stops_the_bisect(bisect
     result = bisect(*ENDS, "--", "python", "t.py", env=env[1], code=1)
     assert (result["reason"], result["culprits"], result["runs"]) == ("check_failed", [], 1)
     assert f"an installed copy it used {env[0]}/pkg/built.py" in result["message"]
+
+
+def test_a_zipped_copy_stops_the_bisect(bisect, project, env):
+    archive = shutil.make_archive(env[0] / "pkg-1", "zip", project.path / "src")
+    (env[0] / "pkg.pth").write_text(archive)
+    result = bisect(*ENDS, "--", "python", "t.py", env=env[1], code=1)
+    assert result["culprits"] == [] and archive in result["message"]
 
 
 def test_a_strangers_package_of_the_same_name_is_left_alone(bisect, repo, env):

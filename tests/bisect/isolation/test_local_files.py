@@ -134,3 +134,14 @@ def test_the_users_tree_fails_otherwise_than_the_commit(bisect, repo):
     assert (result["reason"], checks(result)["witness"]["state"]) == ("check_failed", "failed")
     assert "your own version of site" in result["message"]
     assert culprits(bisect(*ENDS, "--pin", "site", *PYTHON)) == [repo["c5"]]
+
+
+@needs_tracing
+@pytest.mark.parametrize("need", ["from pkg import made", "open('pkg/made.py')"])
+def test_an_ignored_file_that_nobody_has_is_named(bisect, repo, tmp_path, need):
+    files = {".gitignore": "made.py\n", "pkg/__init__.py": ""}
+    repo.line(4, lambda i: {**files, "t.py": need * (i >= 2)})
+    flags = (*ENDS, "--repo", f"file://{repo.path}", *PYTHON)
+    result = bisect(*flags, cwd=tmp_path, code=1)
+    assert result["culprits"] == [] and "for want of pkg/made.py" in result["message"]
+    assert culprits(bisect("--match", "made", *flags, cwd=tmp_path)) == [repo["c2"]]

@@ -248,7 +248,7 @@ def test_binds_show_the_commits_files_in_place_of_an_installed_copy(as_anybody):
 def test_an_installer_cannot_delete_the_checkout_through_a_bind(node):
     need_mounts(node.top)
     site = make(node.top / "site", {"pkg/a": "old"})
-    sandbox = traced(layered=(str(site),), binds=((f"{site}/pkg", "pkg"),))
+    sandbox = traced(layered=(str(site),), protected=(str(site),), binds=((f"{site}/pkg", "pkg"),))
     assert node.run("cat pkg/a", {"pkg/a": "new"}, f"rm -r {site}/pkg", sandbox).output == "new"
 
 
