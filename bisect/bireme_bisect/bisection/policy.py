@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from bireme_bisect.bisection.audit import Audit, Hearing
-from bireme_bisect.bisection.checks import CommitChecks
+from bireme_bisect.bisection.checks import code, user_files
+from bireme_bisect.bisection.checks.runs import TracedRuns
 from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import BisectJournal, Request, failed
 from bireme_bisect.bisection.reading import read_run
@@ -270,12 +271,16 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
     def _checks(self, result: BisectResult) -> Iterator[Check]:
         request, isolator = self._request, self._space.isolator
         culprits = self._culprits() if self._settled else {}
-        if request.commits and isolator:
-            entry = self._journal.entry
-            yield from CommitChecks(
-                entry, request, request.commits, isolator, self._audit, culprits
-            ).all()
-        yield from self._space.checks(culprits)
+        read = None
+        if (commits := request.commits) and isolator:
+            runs = TracedRuns(
+                self._journal.entry, request, commits, isolator, self._audit, culprits
+            )
+            yield from (code.code_check(runs), code.environment_check(runs), code.build_check(runs))
+            yield from (user_files.witness_check(runs), user_files.ignored_files_check(runs))
+            yield from [code.culprit_check(runs)] if culprits else []
+            read = None if runs.gap else runs.read_at((*runs.near, commits.ends.new))
+        yield from self._space.checks(culprits, read)
         leader = self._hypotheses.leader
         yield tests_check(leader.judged, leader.target, self._hypotheses.rules, result, culprits)
 

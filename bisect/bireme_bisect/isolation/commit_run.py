@@ -29,7 +29,8 @@ def at_commit(
     repository = open_repository(repo or job.bisect.repo, (os.getcwd(), job.workdir), home())
     commit = repository.resolve(revision, "--commit")
     with tempfile.TemporaryDirectory(dir=private_folder(home() / "overlays")) as folder:
-        overlay = take_overlay(repository, job.bisect.pin, os.getcwd(), Path(folder), home())
+        pins, patches = job.bisect.pin, job.bisect.patch
+        overlay = take_overlay(repository, pins, os.getcwd(), Path(folder), home(), patches)
         redirect = Redirect(job, repository, overlay, os.environ, home(), workspace)
         pool = CheckoutPool(repository, overlay, home())
         with pool.lease() as lease:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from bireme_bisect.check import Check, Objection
 from bireme_bisect.git import details, history
 from bireme_bisect.git.checkouts import CheckoutPool, Lease
 from bireme_bisect.git.command import GitError
@@ -115,6 +116,15 @@ class CommitSpace(SearchSpace):
 
     def warnings(self) -> tuple[str, ...]:
         return (*self._warnings, *self._checkouts.submodules.warnings)
+
+    def checks(
+        self, culprits: Mapping[str, Sequence[str]], read: Collection[str] | None
+    ) -> list[Check]:
+        patches = self._checkouts.patch_check(culprits, read)
+        if patches and patches.state == "failed":
+            hint = "Write a patch that applies on both sides, or narrow the range and leave it out."
+            patches = Objection(patches.name, patches.state, patches.detail, hint)
+        return [self._checkouts.checkout_check(), *([patches] if patches else [])]
 
     def off_path(self, name: str) -> bool:
         return name not in self._on_path

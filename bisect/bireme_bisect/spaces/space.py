@@ -74,8 +74,13 @@ class SearchSpace(Protocol):
     def warnings(self) -> Sequence[str]:
         return ()
 
-    def checks(self, culprits: Mapping[str, Sequence[str]]) -> Sequence[Check]:
-        """Of how the points were made ready to run. `culprits` gives the parents of each."""
+    def checks(
+        self, culprits: Mapping[str, Sequence[str]], read: Collection[str] | None
+    ) -> Sequence[Check]:
+        """Of how the points were made ready to run.
+
+        `culprits` gives the parents of each, and `read` the files that their runs read, if known.
+        """
         return ()
 
     # The rest is for a space that starts with some of its points left out, as `--path` does.

@@ -1,0 +1,1 @@
+"""How an answer was checked: each function here gives one `Check` of the result."""
