@@ -39,6 +39,11 @@ def _without_message(line: str, message: str) -> str:
     return line
 
 
+def is_telling(error: Error) -> bool:
+    """Whether its message holds a value, without which it would fit any check."""
+    return bool(re.search(r"""[\d'"]""", error.message))
+
+
 def other_class(a: Error, b: Error) -> bool:
     """All that can be told from a summary, which cuts its errors short."""
     first, second = (_CLASS.match(re.sub("^assert ", "AssertionError:", e.message)) for e in (a, b))
@@ -67,5 +72,5 @@ def same_error(a: Error, b: Error) -> bool:
         return True
     if a.code and b.code and not a.code.startswith("if "):
         # Two checks, unless the very same values fail both: then a name in it has changed.
-        return a.message == b.message and bool(re.search(r"""[\d'"]""", a.message))
+        return a.message == b.message and is_telling(a)
     return similar(*(as_failure("t", Error(error.message)) for error in (a, b)))

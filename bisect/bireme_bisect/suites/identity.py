@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from bireme_bisect.suites.errors import same_error
+from bireme_bisect.suites.errors import is_telling, same_error
 from bireme_bisect.suites.report import Case, Report, split_id
 
 _Key = Callable[[Case], object]
@@ -26,7 +26,16 @@ def counterpart(case: Case, here: Report, there: Report) -> Case | None:
         if (_name(other), _variant(other)) == (_name(case), _variant(case))
         and any(a.message and same_error(a, b) for a in case.errors for b in other.errors)
     ]
+    if not alike and len(_failing_so(case, here, there)) == 1:
+        alike = _failing_so(case, there, here)
     return alike[0] if len(alike) == 1 else None
+
+
+def _failing_so(case: Case, report: Report, other: Report) -> list[Case]:
+    """Under any name, but then in the very same words, and those must say something."""
+    errors = {error for error in case.errors if case.described and is_telling(error)}
+    failed = report.having("failed") if errors else ()
+    return [c for c in failed if errors.intersection(c.errors) and c.id not in other.cases]
 
 
 def _only_in(report: Report, other: Report, like: Case) -> list[Case]:

@@ -84,10 +84,10 @@ def follow(reports: Reports, sought: Sought, names: Sequence[str]) -> dict[str, 
     queue = list(seen)
     for name in queue:
         case = seen[name].case
-        if not case or case.group or not case.body or (case.id, case.body) in tried:
+        if not case or case.group or (case.id, case.body) in tried:
             continue
         tried.add((case.id, case.body))
-        for lost in (other for other in names if seen[other].case is None):
+        for lost in (other for other in names if sought.report and seen[other].case is None):
             found = reports.ask(_sight, Sought(name, case), lost).case
             if found and not found.group:
                 seen[lost] = reports.ask(_sight_as, sought, lost, found.id) or seen[lost]

@@ -70,6 +70,12 @@ def test_only_a_report_that_the_run_wrote_counts(bench):
     assert bench.trials[0].failure.message == "s::rows failed: 2 rows"
 
 
+def test_a_renamed_test_is_known_by_its_failure(bench):
+    for at, text in {"bad": FAILS.replace('"rows"', '"new"'), "old": FAILS, "good": PASSES}.items():
+        bench.run(at, {"r": text}, "cp r $BIREME_OUTPUT/r.xml; ! grep -q failure r")
+    assert bench.verdicts() == {"bad": "fail", "old": "fail", "good": "pass"}
+
+
 @pytest.mark.skipif(not shutil.which("ctest"), reason="needs CMake")
 def test_a_report_in_the_output_folder_needs_no_flag(bench):
     def run(at, code, more=""):
