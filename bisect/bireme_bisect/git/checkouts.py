@@ -18,7 +18,7 @@ from bireme_bisect.git.patch_check import check_patches
 from bireme_bisect.git.patching import Patcher
 from bireme_bisect.git.repository import Repository, folder_name, plain_name
 from bireme_bisect.git.storage import forget_storage
-from bireme_bisect.git.submodules import SubmoduleSources, declared_submodules
+from bireme_bisect.git.submodules import SubmoduleSources, wanted_submodules
 from bireme_bisect.git.worktree import Worktree
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.store.files import remove
@@ -158,7 +158,7 @@ class Lease:
         if not listing.submodules:
             return listing.files
         files = dict(listing.files)
-        declared = declared_submodules(tree.git, listing)
+        declared = wanted_submodules(tree.git, listing, tree.source.tree)
         for path, pinned in listing.submodules.items():
             if path not in declared:
                 continue

@@ -65,6 +65,8 @@ class GitDirectory:
             git = git.with_variables({"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": "/dev/null"})
         self.git = git
         self._lent = False
+        # The files that decide what a checkout writes. None for one that must not exist.
+        self._rules: dict[str, bytes | None] = {}
         self._borrow()
 
     def _borrow(self) -> None:
@@ -82,20 +84,25 @@ class GitDirectory:
         settings = {"include.path": str(self._secrets / "config"), **_OURS}
         if source.config.object_format != "sha1":
             settings["extensions.objectformat"] = source.config.object_format
-        self._write("config", config_text(settings.items()))
+        self._rules["config"] = os.fsencode(config_text(settings.items()))
         if not (self.path / "HEAD").exists():
             self._write("HEAD", "ref: refs/heads/bireme-none\n")
         for name in _COPIED:
-            remove(self.path / name)
-            with suppress(FileNotFoundError, NotADirectoryError):
-                shutil.copyfile(Path(source.common_dir, name), self.path / name)
+            theirs = Path(source.common_dir, name)
+            self._rules[name] = theirs.read_bytes() if theirs.is_file() else None
 
     def _write(self, name: str, text: str) -> None:
         (self.path / name).write_bytes(os.fsencode(text))
 
     def prepare(self) -> None:
-        """Call it before each use: a logout may empty the memory, and git would not say so."""
+        """Call it before each use: a job may change a setting, and a logout empty the memory."""
         self._storage.prepare()
+        for name, content in self._rules.items():
+            path = self.path / name
+            if content != (path.read_bytes() if path.is_file() else None):
+                remove(path)
+                if content is not None:
+                    path.write_bytes(content)
         # Only we use this folder, so a lock is the remnant of a killed process.
         for lock in ("index.lock", "HEAD.lock"):
             (self.path / lock).unlink(missing_ok=True)

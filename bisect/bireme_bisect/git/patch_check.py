@@ -16,6 +16,7 @@ from bireme_bisect.git.patching import Effect, Patcher
 # meant for, or it has neither.
 Standing = Literal["has", "needs", "unrelated"]
 Lines = tuple[bytes, ...]
+_MOST_VERSIONS = 200
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,14 @@ def _judge(
     if here.state == "absent":
         for parent, effect in parents.items():
             edits = _edits(patcher, parent, effect, culprit, here, read)
-            if lost := [edit.path for edit in edits if edit.standing != "has"]:
+            lost = list(dict.fromkeys(edit.path for edit in edits if edit.standing != "has"))
+            if lost and all(_restores(patcher, parent, effect, here, path) for path in lost):
+                yield _check(
+                    "unchecked",
+                    f"--patch {name} stops applying at {short}, which puts back what was there "
+                    "before the lines that it repairs. That was taken to end the breakage.",
+                )
+            elif lost:
                 yield _check(
                     "failed",
                     f"The result changes at {short}, which is also where --patch {name} stops "
@@ -132,6 +140,40 @@ def _edits(
             before, after, text = (_lines(patcher.content(e)) for e in (was, made, theirs))
             edits += [_Edit(path, found) for found in standings(before, after, text)]
     return edits
+
+
+def _restores(patcher: Patcher, parent: str, patched: Effect, culprit: Effect, path: str) -> bool:
+    """Whether the culprit ends the breakage in its own way, by undoing the lines that are patched.
+
+    Any other edit of them might only spell the breakage anew.
+    """
+    entries = (patched.before.entry(path), patched.changes[path], culprit.before.entry(path))
+    before, after, now = (_lines(patcher.content(entry)) for entry in entries)
+    blocks = _blocks(before, after)
+    if any(low == high for low, high, _, _ in blocks):
+        return False
+    broken = {n for low, high, _, _ in blocks for n in range(low, high)}
+    history = patcher.git.run(
+        *("rev-list", "--first-parent", f"--max-count={_MOST_VERSIONS}", parent),
+        *("--", f":(top,literal){path}"),
+    )
+    for commit in history.split():
+        status, content, _ = patcher.git.attempt("cat-file", "blob", f"{commit}^:{path}")
+        # A file that the culprit deletes may only have moved.
+        if status != 0 or not now:
+            return False
+        older = _lines(content)
+        if not all(_kept(before[n], before, older) for n in broken):
+            undone = _replacing(broken, before, now)
+            return undone == _replacing(broken, before, older) and undone[0] >= broken
+    return False
+
+
+def _replacing(numbers: set[int], old: Lines, new: Lines) -> tuple[set[int], list[Lines]]:
+    """The lines of `old` that go together with these, and what `new` has in their places."""
+    blocks = [block for block in _blocks(old, new) if numbers & {*range(block[0], block[1])}]
+    gone = {n for low, high, _, _ in blocks for n in range(low, high)}
+    return gone, [new[start:end] for _, _, start, end in blocks]
 
 
 def standings(before: Lines, after: Lines, other: Lines) -> Iterator[Standing]:

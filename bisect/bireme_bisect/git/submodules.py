@@ -20,8 +20,8 @@ class Submodule:
     url: str | None
 
 
-def declared_submodules(git: Git, listing: Listing) -> dict[str, Submodule]:
-    """By path. Like git, this leaves out those marked `update = none`."""
+def wanted_submodules(git: Git, listing: Listing, tree: str | None) -> dict[str, Submodule]:
+    """By path: those that git would fill, and any other that the user has in their `tree`."""
     file = listing.entry(".gitmodules")
     rows = (file and git.ask("config", "-z", "--blob", file.object, "--list")) or ""
     sections: dict[str, dict[str, str]] = {}
@@ -29,7 +29,8 @@ def declared_submodules(git: Git, listing: Listing) -> dict[str, Submodule]:
         key, _, value = row.partition("\n")
         name, _, setting = key.removeprefix("submodule.").rpartition(".")
         sections.setdefault(name, {})[setting] = value
-    return {
+    theirs = [path for path in listing.submodules if tree and os.path.exists(f"{tree}/{path}/.git")]
+    return {path: Submodule(path, path, None) for path in theirs} | {
         section["path"]: Submodule(name, section["path"], section.get("url"))
         for name, section in sections.items()
         if "path" in section and section.get("update") != "none"

@@ -63,12 +63,12 @@ class Worktree:
         whenever its bytes or its mode do.
         """
         changes = changes or {}
-        listing = self.listing(commit).changed(changes)
+        unpatched = self.listing(commit)
+        listing = unpatched.changed(changes)
         times = self._times(self._derived | changes.keys())
         self._derived = set(changes)
-        conversions = self._write(commit, listing, changes)
-        marks = {path: conversion.mark for path, conversion in conversions.items()}
-        marks.update(self._filter(listing, conversions))
+        conversions = self._write(commit, unpatched, listing, changes)
+        marks = _marks(conversions) | self._filter(listing, conversions)
         for path, (digest, time) in self._times(times).items():
             if times[path][0] == digest and times[path][1] != time:
                 os.utime(self.root / path, ns=(time, times[path][1]))
@@ -80,7 +80,7 @@ class Worktree:
         return Listing(listing.files | marked, listing.submodules)
 
     def _write(
-        self, commit: str, listing: Listing, changes: dict[str, Entry | None]
+        self, commit: str, unpatched: Listing, listing: Listing, changes: dict[str, Entry | None]
     ) -> dict[str, Conversion]:
         """All files, with no filter yet.
 
@@ -91,27 +91,23 @@ class Worktree:
         recorded = read_note(self._record)
         before, self._written = self._written, None
         remove(self._record)
-        self._attributes.settle(listing)
+        self._attributes.settle(unpatched)
         self._switch(commit)
+        # The checkout may have removed one of the user's attribute files.
+        unknown = self._attributes.settle(unpatched) or (recorded is None and not empty)
+        conversions = self._attributes.conversions(unpatched)
+        marks = first = _marks(conversions)
         if changes:
             self._change(changes)
-        # The checkout may have removed one of the user's attribute files, or a patch changed one.
-        doubtful = self._attributes.settle(listing) or any(
-            path.endswith(".gitattributes") for path in changes
-        )
-        conversions = self._attributes.conversions(listing)
-        marks = {path: conversion.mark for path, conversion in conversions.items()}
-        stale: Iterable[str] = ()
-        if doubtful or (recorded is None and not empty):
-            stale = listing.files
-        elif recorded is not None and recorded != marks:
-            stale = (
-                path
-                for path in (marks.keys() | recorded.keys()) & listing.files.keys()
-                if marks.get(path) != recorded.get(path)
-                and (before is None or before.files.get(path) == listing.files[path])
-            )
-        if paths := list(stale):
+            conversions = self._attributes.conversions(listing)
+            marks = _marks(conversions)
+        # Git has just written those whose blobs differ, but without a patch's attributes.
+        stale = _differing(marks, first) | {
+            path
+            for path in _differing(marks, marks if recorded is None else recorded)
+            if before is None or before.files.get(path) == listing.files.get(path)
+        }
+        if paths := list(listing.files if unknown else stale & listing.files.keys()):
             filters.rewrite(self.git, paths)
         self._record.write_text(json.dumps(marks))
         self._written = listing
@@ -203,3 +199,11 @@ class Worktree:
             raise RevertConflict(", ".join(conflicts) or error.message) from None
         finally:
             self.git.run("reset", "--quiet", "--hard")
+
+
+def _marks(conversions: dict[str, Conversion]) -> dict[str, str]:
+    return {path: conversion.mark for path, conversion in conversions.items()}
+
+
+def _differing(one: dict[str, str], other: dict[str, str]) -> set[str]:
+    return set() if one == other else {path for path, _ in one.items() ^ other.items()}

@@ -221,6 +221,13 @@ def test_a_submodule_with_no_local_copy_comes_from_its_url(with_submodule, pool,
     assert "third/lib is left empty" in checkouts.submodules.warnings[0]
 
 
+def test_a_submodule_that_git_would_leave_out_is_there_if_the_user_has_it(repo, new_repo, pool):
+    new_repo("project/undeclared").commit("one", {"a": "1"})
+    commit = repo.commit("one")
+    with pool(repo.path).lease() as lease:
+        assert contents(lease.move(commit)) == {"undeclared/a": "1"}
+
+
 def test_a_submodule_commit_that_is_lost_is_an_error(with_submodule, pool):
     repo, _, _ = with_submodule
     repo.git("update-index", "--cacheinfo", f"160000,{'1' * 40},third/lib")

@@ -78,11 +78,13 @@ def test_a_setting_for_the_folder_of_our_checkouts_is_not_obeyed(repo, files_at,
     assert files_at(repo.path, commit) == [{"a": b"x\n"}]
 
 
-def test_attributes_that_a_job_left_convert_nothing(repo, pool):
+def test_attributes_and_settings_that_a_job_left_convert_nothing(repo, pool):
     repo.line(2, lambda i: {"a": f"{i}\n"})
     with pool(repo.path).lease() as lease:
         lease.move(repo["c0"])
-        (lease.root / ".gitattributes").write_text("* text eol=crlf\n")
+        for name in (".gitattributes", ".git/info/attributes"):
+            (lease.root / name).write_text("* text eol=crlf\n")
+        repo.git("-C", lease.root, "config", "core.autocrlf", "true")
         lease.move(repo["c1"])
         assert (lease.root / "a").read_bytes() == b"1\n"
 

@@ -239,6 +239,25 @@ def test_a_culprit_is_doubted_only_if_the_patch_could_be_the_cause(
         assert "fix.patch" in check.detail and repo["culprit"][:7] in check.detail
 
 
+@pytest.mark.parametrize(("line", "state"), [("fine", "unchecked"), ("broken too", "failed")])
+def test_a_fix_unlike_the_patch_must_undo_the_breakage(repo, pool, home, tmp_path, line, state):
+    repo.commit("first", {"a": source("fine")})
+    repo.commit("breakage", {"a": source("broken", top="was")})
+    sides = {"a": BROKEN}, {"a": source(line, end="bug")}
+    assert judged(repo, pool, home, tmp_path, *sides, FIXED).state == state
+
+
+def test_a_patch_may_change_attributes(repo, pool):
+    repo.line(2, lambda i: {"a": f"{i}\n", "b": "x\n"})
+    repo.commit("fix", {".gitattributes": "a eol=crlf\n"})
+    with pool(repo.path, patches=["fix"]).lease() as lease:
+        lease.move(repo["c0"])
+        before = (lease.root / "b").stat().st_mtime_ns
+        lease.move(repo["c1"])
+        assert (lease.root / "a").read_bytes() == b"1\r\n"
+        assert (lease.root / "b").stat().st_mtime_ns == before
+
+
 def test_a_change_that_no_run_read_does_not_excuse_the_patch(repo, pool, home, tmp_path):
     sides = {"a": source("fine")}, {"a": BROKEN, "NEWS": "more"}
     assert judged(repo, pool, home, tmp_path, *sides, FIXED, read={"a"}).state == "failed"
