@@ -72,6 +72,8 @@ def _lines(data: bytes) -> list[bytes]:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8).removesuffix(b"\x1a")
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
     # A header's CR was added in saving. Any other may be the patched file's own.
     if re.search(rb"(?m)^(\+\+\+ |diff --git ).*\r$", data) and not re.search(
         rb"(?m)^(@@ -\d.* @@|diff --git .*[^\r])$", data
@@ -175,6 +177,8 @@ def _plain_diff(lines: list[bytes], at: int) -> FileDiff:
 def _hunks(lines: list[bytes], at: int, diff: FileDiff) -> tuple[FileDiff, int]:
     if diff.old is None and diff.new is None:
         diff = _plain_diff(lines, at)
+    if lines[at + 1].endswith(b" "):
+        raise BadPatch(f"spaces were added to the end of line {at + 2}, and perhaps of others")
     at += 2
     body = []
     while at < len(lines) and (found := _HUNK.match(lines[at])):

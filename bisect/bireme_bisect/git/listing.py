@@ -50,7 +50,21 @@ class Listing:
                 listing.submodules[path] = entry.object
             elif entry:
                 listing.files[path] = f"{entry.mode} blob {entry.object}"
+        if all(entry and self.entry(path) for path, entry in changes.items()):
+            # Working them out again would be a good part of a move's cost.
+            vars(listing)["folders"] = self.folders
         return listing
+
+
+def differences(git: Git, old: str, new: str) -> dict[str, Entry | None]:
+    """What turns the listing of one commit into that of another."""
+    options = ("-r", "-z", "--raw", "--no-renames", "--ignore-submodules=none")
+    words = git.run("diff-tree", *options, old, new).split("\0")[:-1]
+    changes: dict[str, Entry | None] = {}
+    for row, path in zip(words[::2], words[1::2], strict=True):
+        _, mode, _, made, status = row.split()
+        changes[path] = None if status == "D" else Entry(mode, made)
+    return changes
 
 
 def list_tree(git: Git, commit: str) -> Listing:

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from bireme_bisect.git import filters
+from bireme_bisect.git import annex, filters
 from bireme_bisect.git.attributes import Attributes, Conversion
 from bireme_bisect.git.command import GitError, nul_separated
 from bireme_bisect.git.fetching import complete
 from bireme_bisect.git.gitdir import GitDirectory
 from bireme_bisect.git.lfs import LargeFiles
-from bireme_bisect.git.listing import SUBMODULE, Entry, Listing, list_tree
+from bireme_bisect.git.listing import SUBMODULE, Entry, Listing, differences, list_tree
 from bireme_bisect.git.repository import Repository
 from bireme_launcher.store.files import read_note, remove
 
@@ -53,7 +53,11 @@ class Worktree:
         self._directory.prepare()
         if self._listed is None or self._listed[0] != commit:
             complete(self.source, self._storage, commit)
-            self._listed = commit, list_tree(self.git, commit)
+            if self._listed is None:
+                listing = list_tree(self.git, commit)
+            else:
+                listing = self._listed[1].changed(differences(self.git, self._listed[0], commit))
+            self._listed = commit, listing
         return self._listed[1]
 
     def move(self, commit: str, changes: dict[str, Entry | None] | None = None) -> Listing:
@@ -141,6 +145,14 @@ class Worktree:
             self._gap("lfs", f"Git LFS files such as {min(pointers)} are left as pointers.")
         marks = {path: f"{conversions[path].mark} pointer" for path in pointers}
         config = self.source.config
+        if config.get("annex.uuid"):
+            groups.pop("annex", None)
+            self._directory.lend_filter_state()
+            filled, missing = annex.fill(self.root, self.source, listing.files)
+            self._derived.update(filled)
+            marks.update(dict.fromkeys(filled, "annexed"))
+            if missing:
+                self._gap("annex", f"git-annex files such as {min(missing)} have no content.")
         for name, paths in groups.items():
             if name in config.names("filter"):
                 self._directory.lend_filter_state()

@@ -228,3 +228,23 @@ def test_a_url_may_change_its_kind_of_hash(new_repo, files_at):
             {"a": kind.encode()}
         ]
         shutil.rmtree(repo.path)
+
+
+@pytest.mark.parametrize("locked", [False, True])
+def test_annexed_files_have_their_content_or_the_commit_is_untestable(repo, pool, state_of, locked):
+    """The folders of this key are those that `git annex examinekey` gives."""
+    for name, key in (("lost", "WORM-s2--b"), ("kept", "WORM-s2--a")):
+        place = f".git/annex/objects/MZ/0j/{key}/{key}"
+        (repo.path / "a").unlink(missing_ok=True)
+        if locked:
+            (repo.path / "a").symlink_to(place)
+        repo.commit(name, {} if locked else {"a": f"/annex/objects/{key}\n"})
+    repo.git("config", "annex.uuid", "1")
+    repo.write({place: "v1"} if locked else {place: "v1", "a": "v1"})
+    lost, kept, before = repo["lost"], repo["kept"], state_of(repo.path)
+    with pool(repo.path).lease() as lease:
+        with pytest.raises(GitError, match="git-annex has no copy"):
+            lease.move(lost)
+        lease.move(kept)
+        assert (lease.root / "a").read_text() == "v1"
+    assert state_of(repo.path) == before
