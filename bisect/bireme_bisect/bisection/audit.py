@@ -100,7 +100,8 @@ class Audit:
     def _called_for(self) -> Amendments:
         if any(foreign.lead is None for _, foreign in self.foreign()):
             return Amendments()
-        leads = {foreign.lead for _, foreign in self.foreign() if foreign.lead}
+        trials = (*self.evidence, *self._witnesses)
+        leads = {f.lead for trial in trials for f in seen(trial).foreign if f.lead}
         layered = {folder for _, folder in self.refused()}
         if leads - {*self.given.leads} or layered - {*self.given.layered}:
             return Amendments(leads=tuple(leads), layered=tuple(layered))
@@ -193,7 +194,8 @@ class Audit:
         return hearing.loan != self.given and not (flaky and unread)
 
     def foreign(self) -> list[tuple[Trial, Foreign]]:
-        return [(t, f) for t in (*self.evidence, *self._witnesses) for f in seen(t).foreign]
+        trials = (*self.evidence, *self._witnesses)
+        return [(t, f) for t in trials for f in seen(t).foreign if not f.harmless]
 
     def refused(self) -> list[tuple[Trial, str]]:
         """A witness's writes to what it was lent say nothing of the plain runs."""

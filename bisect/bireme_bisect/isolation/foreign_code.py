@@ -53,7 +53,7 @@ class ForeignCode:
         self._import_root = functools.cache(self._import_root_of)
         self._installed = functools.cache(self._installed_in)
 
-    def find(self, commit: Commit, traces: Traces, leads: Iterable[Lead]) -> list[Foreign]:
+    def find(self, commit: Commit, traces: Traces, leads: Collection[Lead]) -> list[Foreign]:
         """One file for each place that code came from."""
         written = traces.setup.written | traces.replicas.written
         setup, run = (
@@ -62,10 +62,11 @@ class ForeignCode:
         )
         # A build's tools may well be an earlier release of the project.
         found = [
-            *self._in_tree(commit, setup + run, written),
+            *self._in_tree(commit, setup + run, written, led=bool(leads)),
             *self._copies(commit, run, leads, written),
         ]
         found += self._other_builds(commit, run, traces)
+        found.sort(key=lambda foreign: not foreign.harmless)
         return list({foreign.lead or foreign.source: foreign for foreign in found}.values())
 
     def _within_tree(self, path: str) -> str | None:
@@ -76,25 +77,31 @@ class ForeignCode:
         return None if entry and self._local.is_environment(entry) else relative
 
     def _in_tree(
-        self, commit: Commit, read: Iterable[str], written: Collection[str]
+        self, commit: Commit, read: Iterable[str], written: Collection[str], *, led: bool
     ) -> Iterator[Foreign]:
+        reached = None
         for path in read:
             if (relative := self._within_tree(path)) is None:
                 continue
-            entry, own = self._local.entry_of(relative), f"{commit.root}/{relative}"
-            if entry and relative in written:
+            if (entry := self._local.entry_of(relative)) and relative in written:
                 yield Foreign(path, TREE, (self._local.path(entry), entry))
-            elif relative in commit.files:
-                if not same_content(path, own):
-                    # A mount over the whole folder would hide the user's data in it.
-                    top = relative.partition("/")[0]
-                    hides = any(inside(entry, top) for entry in self._local.entries)
-                    place = relative if hides else top
-                    yield Foreign(path, TREE, (self._local.path(place), place))
-            elif relative in self._tracked():
-                top = relative.partition("/")[0]
-                known = any(inside(name, top) for name in commit.files)
-                yield Foreign(path, TREE, (self._local.path(top), top) if known else None)
+            elif relative in commit.files or relative in self._tracked():
+                reached, lead = path, self._lead_from_tree(relative)
+                if not same_content(path, f"{commit.root}/{relative}"):
+                    has = os.path.lexists(f"{commit.root}/{lead[1]}")
+                    yield Foreign(path, TREE, lead if has else None)
+        if reached and not led:
+            # A job that works in the user's tree would otherwise see a mixture of two commits.
+            for lead in {self._lead_from_tree(path) for path in commit.files if "/" in path}:
+                if os.path.isdir(lead[0]):
+                    yield Foreign(reached, TREE, lead, harmless=True)
+
+    def _lead_from_tree(self, relative: str) -> Lead:
+        """The largest folder that can be mounted over without hiding the user's own files."""
+        parts = relative.split("/")
+        places = ("/".join(parts[:depth]) for depth in range(1, len(parts)))
+        place = next((place for place in places if place not in self._local.holders), relative)
+        return self._local.path(place), place
 
     def _copies(
         self, commit: Commit, read: Iterable[str], leads: Iterable[Lead], written: Collection[str]

@@ -94,7 +94,8 @@ class Isolator:
 
     def can_lend(self, entry: str) -> bool:
         """A link would let a run write to the user's files, unless the sandbox prevents it."""
-        if not os.path.exists(self.local.path(entry)):
+        # Further up, the checkouts share their folders.
+        if entry.startswith("../../") or not os.path.exists(self.local.path(entry)):
             return False
         if self.local.small(entry) is not None:
             return True
@@ -154,7 +155,8 @@ class Isolator:
         wanted = self._entries(p for p in missing if self._user_has(p))
         lacks = None
         if result.failure and LACKS.search(result.failure.message):
-            wanted |= local.named_in(result.failure.message)
+            workdir = os.path.join(checkout.root, self._redirect.subfolder or ".")
+            wanted |= local.named_in(result.failure.message, checkout.root, workdir)
             lacks = ignored_and_missing(result.failure.message, missing, checkout)
         made = self._entries(path for path in written if not path.startswith("/"))
         if gap and self._visible:

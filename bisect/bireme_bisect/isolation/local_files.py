@@ -64,6 +64,11 @@ class LocalFiles:
         }
         return frozenset(e for e in listed if listed.isdisjoint(_parents(e)))
 
+    @functools.cached_property
+    def holders(self) -> frozenset[str]:
+        """The folders that have an entry somewhere in them."""
+        return frozenset(parent for entry in self.entries for parent in _parents(entry))
+
     def path(self, relative: str) -> str:
         return os.path.normpath(os.path.join(self.tree, relative))
 
@@ -72,18 +77,24 @@ class LocalFiles:
 
     def entry_of(self, relative: str) -> str | None:
         """The entry that holds a path, which is relative to the top and may start with "../"."""
-        if relative.startswith("../"):
-            entry = "/".join(relative.split("/")[:2])
+        if beside := re.match(r"(\.\./)+[^/]+", relative):
+            entry = beside[0]
             there = self.path(entry)
             ours = any(inside(path, there) for path in (self.tree, *self._kept))
             return entry if self.tree and not ours and os.path.exists(there) else None
         return next((p for p in (relative, *_parents(relative)) if p in self.entries), None)
 
-    def named_in(self, message: str) -> set[str]:
+    def named_in(self, message: str, root: str, workdir: str) -> set[str]:
         """The entries that an error may be about. No trace shows an import that found nothing."""
         words = set(re.findall(r"[\w-]+", message))
         named = {e for e in self.entries if os.path.basename(e).lstrip(".").split(".")[0] in words}
-        return named.union(filter(None, map(self.entry_of, re.findall(r"\.\./[\w.-]+", message))))
+        # Nor does it show what was sought further up than beside the checkout.
+        above = os.path.dirname(os.path.dirname(os.path.dirname(root)))
+        for word in re.findall(r"[\w./-]*/[\w.-]+", message):
+            if word.startswith("../") or inside(word, above):
+                place = os.path.relpath(os.path.join(workdir, word), root)
+                named.update(filter(None, [self.entry_of(place)]))
+        return named
 
     def token(self, relative: str) -> str:
         status = os.stat(self.path(relative))

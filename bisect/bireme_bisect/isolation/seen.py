@@ -36,6 +36,8 @@ class Foreign:
     source: str
     # None where the commit has nothing to put in its place.
     lead: Lead | None = None
+    # It was the same as the commit's, this time.
+    harmless: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def test_entries_are_what_git_does_not_track_apart_from_litter(repo, tmp_path):
     assert local.entries == {"data", "pkg/b.so", "logs"}
     paths = ("data/x/1", "pkg/a.py", "../beside/f", "../absent/f", "../project/data")
     assert [*map(local.entry_of, paths)] == ["data", None, "../beside", None, None]
-    assert local.named_in("No module named 'pkg.b'") == {"pkg/b.so"}
+    root = "/home/checkouts/pool/0/project"
+    assert local.named_in("No module named 'pkg.b'", root, root) == {"pkg/b.so"}
+    assert local.named_in("cannot open ../../beside/f", root, f"{root}/pkg") == {"../beside"}
 
 
 @pytest.mark.parametrize(
