@@ -258,7 +258,8 @@ class Builder:
             t.before_build(spec.setup, spec.recipe, path.parent, clean=clean) for t in self._trees
         ]
         if self._traced:
-            self._traced.before_build(kept[0], clean=clean)
+            layered = bool(self._spec.sandbox and self._spec.sandbox.layered)
+            self._traced.before_build(kept[0], clean=clean, layered=layered)
         self.workdir.mkdir(parents=True, exist_ok=True)
         if self._may_install() and not self._out_of_turn():
             self._external.set_latest(None)

@@ -66,7 +66,7 @@ class TracedSetup:
     def habits(self) -> Habits:
         return from_plain(Habits, read_note(self._notes) or {})
 
-    def before_build(self, kept: Lineage, *, clean: bool) -> None:
+    def before_build(self, kept: Lineage, *, clean: bool, layered: bool) -> None:
         """`kept` is that of the products that are still in the checkout."""
         habits, root, files = self.habits, self._tree.root, self._tree.files
         nearby = from_plain(Lineage, read_note(self._nearby) or {})
@@ -77,8 +77,9 @@ class TracedSetup:
             (self._scratch / "files").mkdir()
             freshen(root, {*nearby.sources, *habits.lineage.sources}, now)
             self._inherited = []
-        elif not habits.observed and self._tree.used:
-            # What the user has installed since may look newer, and we would see no install.
+        afresh = not any(lineage.sources for lineage in self._inherited)
+        if (not habits.observed and self._tree.used) or (layered and afresh):
+            # What the user has built or installed, outside or below a layer, may look newer.
             freshen(root, files, now)
         elif not _unchanged(habits.installed):
             freshen(root, habits.lineage.sources, now)

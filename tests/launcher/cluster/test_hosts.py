@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from bireme_launcher.store.trace import read_traces
 from support import ROOT
 from support.cli import wait_until, write_job
 from support.git import git
@@ -132,6 +133,9 @@ def test_a_job_is_bisected_there_and_no_node_builds_a_commit_twice(cluster, user
     for node in cluster.nodes:
         built = (node.disk / "built").read_text().split()
         assert len(built) == len(set(built)) < result["runs"]
+    traces = [read_traces(str(run)) for run in user.host.disk.glob(f"**/*{result['id']}/runs/*")]
+    assert any("built" in trace.replicas.read for trace in traces)
+    assert all("weight" in trace.setup.read and not trace.setup.gap for trace in traces)
 
 
 def test_a_folder_is_shipped_once_and_output_comes_home(cluster, user):

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import os
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -250,6 +251,17 @@ def test_an_installer_cannot_delete_the_checkout_through_a_bind(node):
     site = make(node.top / "site", {"pkg/a": "old"})
     sandbox = traced(layered=(str(site),), protected=(str(site),), binds=((f"{site}/pkg", "pkg"),))
     assert node.run("cat pkg/a", {"pkg/a": "new"}, f"rm -r {site}/pkg", sandbox).output == "new"
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="no make")
+def test_a_setup_that_builds_in_the_users_tree_builds_the_commit_there(node):
+    need_mounts(node.top)
+    tree = make(node.top / "tree", {"Makefile": "app: src/code\n\tcp $< $@\n", "src/code": "user"})
+    sandbox = traced(layered=(str(tree),), binds=((f"{tree}/src", "src"),))
+    for other in "12":
+        node.check_out({"src/code": "commit", "other": other})
+        (tree / "app").write_text("the user's newer build")
+        assert node.run(f"cat {tree}/app", None, f"make -C {tree}", sandbox).output == "commit"
 
 
 def forbid(call):

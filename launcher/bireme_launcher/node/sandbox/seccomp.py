@@ -92,10 +92,10 @@ class Filter:
         try:
             return self._install(), False
         except PermissionError:
-            if not may_restrict:
+            if os.geteuid() and not may_restrict:
                 raise Unavailable("sudo would not work in a traced command") from None
         _libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        return self._install(), True
+        return self._install(), os.geteuid() != 0
 
     def _install(self) -> int:
         for extra in (_WAIT_KILLABLE_RECV, 0):
