@@ -121,25 +121,19 @@ class Tracer:
         while (ready := poller.poll()) == waiting or ready == [(waiting[0][0], select.POLLERR)]:
             if ready != waiting or (call := listener.receive()) is None:
                 continue
-            allowed = True
+            allowed, loss = True, None
             try:
                 allowed = self._observe(listener, call)
             except Exception as error:
-                self._lost(call, error)
+                loss = _describe_loss(call, error)
             answered = listener.answer(call, 0 if allowed else errno.EROFS)
+            # A dying process hides its memory too, but its call is never made.
+            if loss and answered:
+                self._observer.note("gap", loss)
             # Calls are numbered in order, so one that a signal took away leaves a hole.
             if not answered or expected not in (None, call.id):
                 self._observer.note("interrupted", "")
             expected = call.id + 1
-
-    def _lost(self, call: seccomp.Call, error: Exception) -> None:
-        if isinstance(error, OSError) and error.errno in _NO_LOSS:
-            return
-        program = "a process"
-        with contextlib.suppress(OSError), open(f"/proc/{call.thread}/comm", "rb") as file:
-            program = os.fsdecode(file.read().strip())
-        why = error.strerror if isinstance(error, OSError) else repr(error)
-        self._observer.note("gap", f"what {program} opened could not be seen ({why})")
 
     def _observe(self, listener: seccomp.Listener, call: seccomp.Call) -> bool:
         _, thread, name, arguments = call
@@ -188,3 +182,13 @@ class Tracer:
             case _:
                 observer.note("gap", "a process ran in a container of its own")
         return True
+
+
+def _describe_loss(call: seccomp.Call, error: Exception) -> str | None:
+    if isinstance(error, OSError) and error.errno in _NO_LOSS:
+        return None
+    program = "a process"
+    with contextlib.suppress(OSError), open(f"/proc/{call.thread}/comm", "rb") as file:
+        program = os.fsdecode(file.read().strip())
+    why = error.strerror if isinstance(error, OSError) else repr(error)
+    return f"what {program} opened could not be seen ({why})"
