@@ -27,7 +27,9 @@ def tests_check(
     }
     told = {j.trial.at for j in judged if j.verdict in _TOLD}
     unrun = [j for j in judged if _missed(j) and j.trial.at not in told]
-    hiding = {*result.candidates, *(at for c in result.culprits for at in c.candidates)} or ends
+    hiding = {*result.candidates, *(at for c in result.culprits for at in c.candidates)}
+    if result.reason == "untestable_end":
+        hiding |= ends
     if result.reason in _STUCK and (blocking := [j for j in unrun if j.trial.at in hiding]):
         trial = blocking[0].trial
         why = trial.description if blocking[0].unrun else blocking[0].tests[0].why

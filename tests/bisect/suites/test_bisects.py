@@ -33,6 +33,14 @@ def test_a_commit_that_skips_the_test_is_not_its_fix(repo, bisect):
     assert check(result)["state"] == "failed"
 
 
+def test_the_commit_that_adds_a_failing_test_is_not_blamed(repo, bisect):
+    repo.line(3, lambda n: files(broken=True, name="test_rows" if n else "helper"))
+    ends = ("--good", "c0", "--bad", "c2", "--deterministic")
+    result = bisect(*ends, "--", sys.executable, "-m", "unittest", code=1)
+    assert not result["culprits"] and "--pin" in result["message"]
+    assert check(result)["state"] == "failed"
+
+
 def test_a_junit_report_is_found_where_the_run_wrote_it(repo, bisect):
     def tree(n):
         news = "<skipped/>" if 4 <= n < 8 else "<failure message='2 rows'/>" * (n >= 2)
