@@ -23,12 +23,47 @@ BUDGET = 2000
 
 
 @dataclass(frozen=True)
+class Seeding:
+    shifting: float = 1.0
+    """The share of commits that draw a new offset, of standard deviation 1."""
+    kept: float = 0.0
+    """How much of the last offset stays when they do."""
+    slope: float = 0.0
+    noise: float = 0.0
+    """From run to run."""
+    digits: int = 12
+
+    def offsets(self, rng, commits):
+        """For each commit, the old end first."""
+        offsets = [rng.gauss(0, 1)]
+        for _ in range(commits):
+            shifts = rng.random() < self.shifting
+            offsets.append(self.kept * offsets[-1] + rng.gauss(0, 1) if shifts else offsets[-1])
+        return [offset + self.slope * i for i, offset in enumerate(offsets)]
+
+
+SEEDED = {
+    "seeded": Seeding(),
+    "seeded with jitter": Seeding(noise=0.01),
+    "half seeded": Seeding(noise=1),
+    "seeded and rounded": Seeding(digits=0),
+    "seeded, 1 in 5 shifts": Seeding(shifting=0.2),
+    "seeded with jitter, 1 in 5 shifts": Seeding(shifting=0.2, noise=0.01),
+    "seeded, 1 in 20 shifts": Seeding(shifting=0.05),
+    "seeded, shifts add up": Seeding(kept=1),
+    "seeded, drifting": Seeding(slope=0.2),
+}
+
+
+@dataclass(frozen=True)
 class Case:
     mode: Mode = Mode.DEFAULT
     q: float = 1.0
     p: float = 0.0
     step: float = 0.0
     outliers: float = 0.0
+    seeded: str = ""
+    """How harmless commits move the metric: a key of `SEEDED`. `step` is in units of that."""
     build: int = 0
     slots: int = 1
     commits: int = 256
@@ -46,6 +81,7 @@ class Case:
     def name(self):
         parts = [self.mode.value if self.has_culprit else f"no culprit, {self.mode.value}"]
         parts += [f"{self.step:g}σ" if self.mode is Mode.METRIC else f"q={self.q:g} p={self.p:g}"]
+        parts += [self.seeded] * bool(self.seeded)
         parts += [f"{self.outliers:.0%} outliers"] * bool(self.outliers)
         parts += [f"build={self.build}"] * bool(self.build)
         parts += [f"{self.slots} slots"] * (self.slots > 1)
@@ -66,6 +102,11 @@ TARGETS = [
     *(Case(METRIC, step=step, outliers=0.03) for step in (1, 2, 4)),
     *(Case(q=rate, p=rate) for rate in (0, 0.3, 1)),
     Case(METRIC),
+    *(
+        Case(METRIC, step=step, seeded="seeded", commits=commits, trials=200)
+        for commits in (20, 256)
+        for step in (0, 1, 2, 4, 8)
+    ),
 ]
 OTHERS = [
     *(Case(q=q) for q in (0.9, 0.5, 0.18)),
@@ -80,6 +121,12 @@ OTHERS = [
     Case(METRIC, step=-3, outliers=0.1, commits=2000),
     Case(q=0.6, p=0.6, commits=12),
     Case(METRIC, outliers=0.03, commits=12),
+    *(
+        Case(METRIC, step=step, seeded=seeded, commits=64)
+        for seeded in SEEDED
+        for step in (0, 3, 10)
+    ),
+    Case(METRIC, step=4, seeded="seeded", slots=8),
 ]
 
 
@@ -93,18 +140,31 @@ def observe(case, rng, point, culprit):
     return Observation(point, Verdict.FAIL if failed else Verdict.PASS)
 
 
+def seeded_runs(case, rng, culprit):
+    seeding = SEEDED[case.seeded]
+    offsets = seeding.offsets(rng, case.commits)
+
+    def run(point):
+        value = case.step * (point >= culprit) + offsets[point + 1] + rng.gauss(0, seeding.noise)
+        return Observation(point, Verdict.VALUE, round(100 + value, seeding.digits))
+
+    return run
+
+
 def ours(case, rng, culprit):
-    """The cost, the commit blamed if any, and the confidence stated."""
+    """The cost, the commit blamed if any, the confidence stated, and the candidates listed."""
     search = Search(Line(case.commits + 1), Settings(case.mode))
+    run = seeded_runs(case, rng, culprit) if case.seeded else None
     built, rounds = set(), 0
     while not search.state().outcome and len(search.observations) < BUDGET:
         rounds += 1
         for point in search.choose(case.slots, costs=Costs(1, case.build, built)):
             built.add(point)
-            search.record(observe(case, rng, point, culprit))
+            search.record(run(point) if run else observe(case, rng, point, culprit))
     state = search.state()
     blamed = state.changes[0].point if state.changes else None
-    return rounds + case.build * len(built), blamed, state.confidence
+    listed = {candidate.point for candidate in state.candidates}
+    return rounds + case.build * len(built), blamed, state.confidence, listed
 
 
 def peer(case, rng, culprit):
@@ -125,17 +185,19 @@ def peer(case, rng, culprit):
     blamed = case.commits - 1 - int(bisector.distribution.argmax())
     # Naming the old end is its way to say that the range holds no culprit.
     named = confidence >= 0.95 and blamed >= 0
-    return rounds + case.build * len(built), blamed if named else None, confidence
+    return rounds + case.build * len(built), blamed if named else None, confidence, ()
 
 
 def simulate(tool, case, trials, seed):
-    results = []
+    results, wrong, listing = [], 0, 0
     for trial in range(trials):
         rng = random.Random(f"{seed} {trial} {case.q} {case.p} {case.step}")
         culprit = rng.randrange(case.commits)
         with np.errstate(divide="ignore", invalid="ignore"):
-            cost, blamed, confidence = tool(case, rng, culprit)
+            cost, blamed, confidence, listed = tool(case, rng, culprit)
         right = blamed == culprit if case.has_culprit else blamed is None
+        wrong += blamed is not None and not right
+        listing += blamed is None and culprit in listed
         results.append((cost, right, None if blamed is None else confidence))
     costs = [cost for cost, _, _ in results]
     stated = [confidence for _, _, confidence in results if confidence]
@@ -144,6 +206,8 @@ def simulate(tool, case, trials, seed):
         "error": 1.96 * statistics.stdev(costs) / math.sqrt(trials),
         "right": statistics.fmean(right for _, right, _ in results),
         "stated": statistics.fmean(stated) if stated else None,
+        "wrong": wrong / trials,
+        "listed": listing / trials,
     }
 
 
@@ -175,6 +239,16 @@ def row(case, mine, theirs, trials):
     return "| " + " | ".join([*cells, f"{target}: {'met' if met else 'MISSED'}"]) + " |"
 
 
+def seeded_row(case, mine, trials):
+    """Here no answer is often the best answer, so it is told from a wrong one."""
+    low, high = wilson(mine["wrong"], trials)
+    cells = [case.name, str(trials), f"{mine['cost']:.1f} ± {mine['error']:.1f}"]
+    cells += [f"{mine[key]:.1%}" if case.has_culprit else "" for key in ("right", "listed")]
+    cells += [f"{mine['wrong']:.1%} ({abs(low):.1%} to {high:.1%})"]
+    target = f"5% wrong: {'met' if mine['wrong'] <= 0.05 else 'MISSED'}"
+    return "| " + " | ".join([*cells, target if case in TARGETS else ""]) + " |"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trials", type=int, help="for every case, in place of its own")
@@ -186,9 +260,8 @@ def main():
     cache = json.loads(args.cache.read_text()) if args.cache and args.cache.exists() else {}
     print("| case | trials | cost | right | stated | git-bayesect | ratio | target |")
     print("| --- " * 8 + "|")
-    for case in OTHERS if args.others else TARGETS:
-        if args.only not in case.name:
-            continue
+    cases = [case for case in (OTHERS if args.others else TARGETS) if args.only in case.name]
+    for case in (case for case in cases if not case.seeded):
         trials = args.trials or (100 if args.others else case.trials)
         key = f"{replace(case, mode=Mode.DEFAULT).name}; {trials} trials; seed {args.seed}"
         compared = case.mode is not METRIC and case.has_culprit
@@ -198,6 +271,12 @@ def main():
                 args.cache.write_text(json.dumps(cache))
         mine = simulate(ours, case, trials, args.seed)
         print(row(case, mine, cache[key] if compared else None, trials), flush=True)
+    if seeded := [case for case in cases if case.seeded]:
+        print("\n| case | trials | cost | right | listed | wrong | target |")
+        print("| --- " * 7 + "|")
+    for case in seeded:
+        trials = args.trials or (100 if args.others else case.trials)
+        print(seeded_row(case, simulate(ours, case, trials, args.seed), trials), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Saying why a bisect has no single answer, and what else its runs showed."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from bireme_bisect.bisection.command_line import command_line
@@ -51,7 +51,15 @@ class Explainer:
             return self._untestable_end(blocked)
         if state.outcome is Outcome.FOUND:
             return self._off_the_path() or Answer("found")
+        if state.reason is Reason.UNTESTED_OLD_END:
+            return self._may_be_older()
+        if state.reason is Reason.SCATTER:
+            return Answer("inconclusive", "noise_between_commits", *self._scatter())
         if state.outcome is Outcome.AMBIGUOUS:
+            if self._space.order.new_end in (c.point for c in state.candidates) and self._untested(
+                [self._space.new_end]
+            ):
+                return self._at_the_new_end()
             count = max(sum(len(c.candidates) for c in state.changes), 2)
             return Answer(
                 "ambiguous",
@@ -71,6 +79,54 @@ class Explainer:
             "untestable",
             f"None of the {self._things} that could settle it can be tested.",
             "The other failures below say why.",
+        )
+
+    def _untested(self, ends: Iterable[str]) -> list[str]:
+        told = {j.trial.at for j in self._judged if j.verdict not in (Verdict.SKIP, Verdict.WASTED)}
+        return [end for end in dict.fromkeys(ends) if end not in told]
+
+    def _old_side(self) -> list[str]:
+        return [self._space.name(end) for end in range(-1, -self._space.order.old_ends - 1, -1)]
+
+    def _why_untested(self, ends: Collection[str]) -> str:
+        runs = (j.trial for j in reversed(self._judged) if j.trial.at in ends)
+        return next((f" ({run.description.rstrip('.')})" for run in runs), "")
+
+    def _may_be_older(self) -> Answer:
+        ends = self._untested(self._old_side())
+        return Answer(
+            "inconclusive",
+            "untestable_end",
+            f"{self._shorts(ends)}, on the {self._old} side, cannot be tested"
+            f"{self._why_untested(ends)}, "
+            f"and no testable {self._things} after it show that it is {self._old}. "
+            "The change is among the candidates, or older than the range.",
+            f"Give an older {self._old} end that can be tested.",
+        )
+
+    def _at_the_new_end(self) -> Answer:
+        return Answer(
+            "ambiguous",
+            "skips",
+            f"The {self._new} end, {self._short(self._space.new_end)}, cannot be tested"
+            f"{self._why_untested([self._space.new_end])}, and the "
+            f"nearest testable {self._things} do not have the change. If that end is {self._new}, "
+            "the change is among the candidates.",
+            f"Give a later {self._new} end that can be tested, or make this one testable.",
+        )
+
+    def _scatter(self) -> tuple[str, str]:
+        state, thing = self._state, self._things[:-1]
+        repeats = "is the same on repeats but differs"
+        hint = "Vary the job's seed from run to run, so that repeats average this out."
+        if state.noise:
+            repeats = f"varies by about {state.noise:.2g} on repeats, and also differs"
+            hint = "If the job has a fixed seed, vary it from run to run, so that repeats average."
+        by = f" by about {state.scatter:.2g}" if state.scatter else ""
+        return (
+            f"{self._result.metric} {repeats} from {thing} to {thing}{by}. No step stands out "
+            "from that, and more runs would not change it.",
+            hint if self._options.all else f"{hint} If it has a few real steps, use --all.",
         )
 
     def _unfinished(self, limit: str) -> Answer:
@@ -114,9 +170,13 @@ class Explainer:
             )
         else:
             message = f"{end} cannot be tested"
+        if all(j.trial.state == "untestable" for j in self._judged):
+            tried = len({j.trial.at for j in self._judged})
+            message = f"None of the {tried} {self._things} tried can be tested. {message}"
+            hint = f"Check the command and its setup. {self._missing(trial)}"
         if trial.state == "succeeded":
             hint = f"Check the metric's pattern against `bireme logs {self._run(trial)}`."
-        elif trial.failure is None:
+        elif trial.failure is None and trial.state != "untestable":
             hint = f"Choose another {side} end."
         return Answer("inconclusive", "untestable_end", f"{message}: {trial.description}", hint)
 
@@ -202,6 +262,13 @@ class Explainer:
 
     def _contradiction(self) -> tuple[str, str]:
         first, *rest = (self._short(self._space.name(p)) for p in self._state.points or (-1,))
+        if self._options.mode in ("default", "metric"):
+            return (
+                f"{first} behaves like the {self._new} end on every repeat, and the later "
+                f"{rest[0]} never does. The result differs from commit to commit in a way that no "
+                "single change explains.",
+                f"If the job has a fixed seed, vary it from run to run. {_EVERY_CHANGE}",
+            )
         trust = "--deterministic" if self._options.deterministic else "--trust-failures"
         if not rest or rest[0] == first:
             return f"{first} gave results that contradict {trust}.", f"Leave out {trust}."
@@ -298,13 +365,8 @@ class Explainer:
         commits, failure = self._request.commits, self._result.failure
         if commits and commits.ends.unrelated:
             warnings.append("The ends have no history in common.")
-        told = {j.trial.at for j in self._judged if j.verdict not in (Verdict.SKIP, Verdict.WASTED)}
-        if commits and self._state.outcome in (Outcome.FOUND, Outcome.AMBIGUOUS):
-            warnings += [
-                f"{self._short(commit)} could not be tested, and is taken to be {self._old}."
-                for commit in (*commits.ends.old, *commits.ends.bases)
-                if commit not in told
-            ]
+        if self._state.outcome and not self._hypotheses.leader.blocked:
+            warnings += self._ends_on_trust()
         sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
         if failure and sought and all(never_started(t, self._hypotheses.rules) for t in sought):
             warnings.append(
@@ -312,6 +374,23 @@ class Explainer:
                 f"{sought[0].exit_code}). If the test is missing from some commits, --pin it."
             )
         return tuple(warnings)
+
+    def _ends_on_trust(self) -> Iterator[str]:
+        tried = {j.trial.at for j in self._judged}
+        for ends, side in ((self._old_side(), self._old), ([self._space.new_end], self._new)):
+            for end in self._untested(ends):
+                if end in tried or self._state.changes:
+                    yield f"{self._short(end)} could not be tested, and is taken to be {side}."
+        rules = self._hypotheses.rules
+        ends = self._space.old_ends if self._result.fix else (self._space.new_end,)
+        sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
+        shown = next((trial for trial in sought if trial.at in rules.failing), None)
+        if rules.learns and shown and len(self._untested(ends)) == len(ends):
+            yield (
+                f"The failure sought is that of {self._short(shown.at)}, the nearest to the "
+                f"{self._failing} end that could be tested: {shown.description.rstrip('.')}. "
+                "If you meant another, name it with --match."
+            )
 
     def _short(self, at: str) -> str:
         return self._result.short(at)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
+from bireme_bisect.bisection.ends import Approach, without_trust
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Judged, Rules, Target, judge, targets
 from bireme_bisect.search import (
@@ -18,6 +19,8 @@ from bireme_bisect.search import (
 )
 
 _MOST_SECOND_CHANCES = 16
+# With both ends and so many commits between them untestable, and none that is not, none will be.
+_MOST_IN_VAIN = 7
 
 
 class Hypothesis:
@@ -27,7 +30,7 @@ class Hypothesis:
         self.target = target
         self.judged = judged
         self.search = search
-        # The last run of an end that cannot be tested.
+        # The last run of an end that cannot be tested, if the search cannot step round it.
         self.blocked: Trial | None = None
 
     @property
@@ -44,7 +47,8 @@ class HypothesisSet:
         rules: Rules,
         skipped: Collection[int] = (),
     ) -> None:
-        self.rules = rules
+        # As given, but with the nearest testable commits standing in for ends that are not.
+        self.rules = self._given = rules
         self._space = space
         self._point_of = point_of
         self._settings = settings
@@ -55,10 +59,36 @@ class HypothesisSet:
     def update(self, trials: Sequence[Trial]) -> None:
         """Take in all the runs so far."""
         self._trials = [t for t in trials if t.counts and t.reverting is None]
+        self._step_round_ends()
         likely = targets(self._trials, self.rules) if self.rules.learns else []
         self._searches = {t: s for t, s in self._searches.items() if t is None or t in likely}
         self.members = [self._weigh(target) for target in likely]
         self.leader = self._lead()
+        lost = (Verdict.WASTED, Verdict.SKIP)
+        told = {j.trial.at for j in self.leader.judged if j.verdict not in lost}
+        self._told = {self._point_of(at): at for at in told}
+
+    def _step_round_ends(self) -> None:
+        """Learn from the commits nearest to an untestable end what it would have taught."""
+        given = self.rules = self._given
+        self._due: list[int] = []
+        # As judged, since a run that skips all its tests is untestable whatever its exit code.
+        runs = (j.trial for j in judge(self._trials, given, None))
+        self._tested = {self._point_of(t.at): t.at for t in runs if t.state != "untestable"}
+        self._untestable = {self._point_of(t.at) for t in self._trials} - self._tested.keys()
+        self._untestable.update(self._skipped)
+        if not (given.learns and self._tested):
+            return
+        for side in (given.failing, given.passing):
+            if self._untestable.issuperset(map(self._point_of, side)):
+                approach = Approach(self._space, side == given.old, self._tested, self._untestable)
+                self._due += approach.due()
+                near = [self._tested[point] for point in approach.stand_ins()]
+                if side == given.failing:
+                    self.rules = dataclasses.replace(self.rules, failing=side.union(near))
+                else:
+                    # Further in, a branch may have the failure already.
+                    self.rules = dataclasses.replace(self.rules, passing=side.union(near[:1]))
 
     def _weigh(self, target: Target | None) -> Hypothesis:
         judged = judge(self._trials, self.rules, target)
@@ -78,9 +108,15 @@ class HypothesisSet:
             search.record(observation)
         hypothesis = Hypothesis(target, judged, search)
         skips = {j.trial.at: j.trial for j in judged if j.verdict is Verdict.SKIP}
-        for side in (self.rules.passing, self.rules.failing):
+        inner = sum(0 <= self._point_of(at) < self._space.new_end for at in skips)
+        in_vain = not self._tested and (inner >= _MOST_IN_VAIN or search.state().outcome)
+        for side in (self._given.passing, self._given.failing):
             if side <= skips.keys():
-                hypothesis.blocked = skips[min(side)]
+                # An end that says it cannot be tested is believed. One that runs, but gives no
+                # result, casts doubt on the question.
+                runs = (skips[end] for end in sorted(side))
+                doubtful = (run for run in runs if in_vain or run.state != "untestable")
+                hypothesis.blocked = next(doubtful, hypothesis.blocked)
         return hypothesis
 
     def _lead(self) -> Hypothesis:
@@ -99,7 +135,10 @@ class HypothesisSet:
 
     @property
     def state(self) -> SearchState:
-        return self.leader.search.state()
+        state = self.leader.search.state()
+        if self._due:
+            return dataclasses.replace(state, outcome=None, reason=None, changes=())
+        return without_trust(state, self._space, self._told)
 
     @property
     def done(self) -> bool:
@@ -112,6 +151,8 @@ class HypothesisSet:
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
         if self._concluded:
             return [point for point in self._second_chances() if point not in running][:slots]
+        if self._due:
+            return [point for point in dict.fromkeys(self._due) if point not in running][:slots]
         if self._awaits_target(running):
             return []
         return self.leader.search.choose(slots, running, costs)
@@ -119,6 +160,8 @@ class HypothesisSet:
     def matters(self, point: int) -> bool:
         if self._concluded:
             return point in self._second_chances()
+        if self._due:
+            return True
         rivals = [h for h in self.members if not h.refuted and not h.blocked]
         return any(h.search.matters(point) for h in (self.leader, *rivals))
 
@@ -146,6 +189,8 @@ class HypothesisSet:
             doubted = {self._point_of(self.leader.blocked.at)}
         else:
             doubted = {point for change in self.state.changes for point in change.candidates}
+        if self.state.reason is Reason.UNTESTED_OLD_END:
+            doubted.update(range(-self._space.old_ends, 0))
         tries: dict[int, list[Trial]] = {}
         for trial in self._trials:
             if (point := self._point_of(trial.at)) in doubted:

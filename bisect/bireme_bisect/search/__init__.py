@@ -74,7 +74,7 @@ class Search:
         self.space = space
         self.settings = settings or Settings()
         self.observations: list[Observation] = []
-        self._testability = Testability(skipped)
+        self._testability = Testability(skipped, space.new_end)
         old = list(range(OLD_END, -space.old_ends - 1, -1))
         ends = [*old, space.new_end] if self.settings.fix else [space.new_end, *old]
         subspace = Subspace(((0, space.size),), tuple(old), tuple(ends))

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, compress, islice
 
 import numpy as np
 
@@ -26,20 +26,28 @@ from bireme_bisect.search.model import (
     Settings,
     Verdict,
 )
-from bireme_bisect.search.rates import Fit, rates
+from bireme_bisect.search.rates import Fit, Scatter, rates
 from bireme_bisect.search.spaces import Floats, Space
 from bireme_bisect.search.spans import Spans
 from bireme_bisect.search.testability import Testability
 
 _NO_CULPRIT = {Mode.DEFAULT: 0.4, Mode.TRUST_FAILURES: 0.1, Mode.METRIC: 0.4}
 """The prior probability that the range holds no change."""
-_CAUTION = {Mode.DEFAULT: 1.5, Mode.TRUST_FAILURES: 2.0, Mode.METRIC: 1.5}
+_CAUTION = {Mode.DEFAULT: 1.5, Mode.TRUST_FAILURES: 2.0, Mode.METRIC: 1.25}
 """Stated odds are the posterior's divided by this, since the priors fit some cases badly."""
 _CAUTION_OF_NONE = 4.0
 """Giving up is held to higher odds, as it is a risk run at every step of a long search."""
 _RAREST = 0.0296
 """The failure rate to rule out before giving up: 100 passes, at 95% confidence."""
 _LISTED = 100
+_SPENT = 0.02
+"""A commit is not run again once that would tell less than this share of what its first run did."""
+_ENOUGH_COMMITS, _MOST_COMMITS = 24, 100
+"""How many commits show the noise between them: well enough to give up, and as well as any can."""
+_BEFORE_TRUST = 30
+"""Passes before a failure that has never shown is put down to the points that cannot be run."""
+_STEADY = 6
+"""So many like results at a commit, where none has ever varied, show that it never does."""
 _QUANTILES = (np.arange(24) + 0.5) / 24
 
 
@@ -74,6 +82,8 @@ class BayesianSearch:
         self._runs: Counter[int] = Counter()
         self._failures: Counter[int] = Counter()
         self._label: str | None = None
+        self._states: dict[int, set[bool]] = {}
+        """For each point, whether its runs failed, or gave no finite value."""
         self._cached: tuple[Fit, Floats] | None = None
         self._state: tuple[tuple[int, Spans], SearchState] | None = None
         tips = tuple(end for end in subspace.ends if end not in subspace.old)
@@ -89,6 +99,8 @@ class BayesianSearch:
         elif observation.verdict is Verdict.FAIL:
             self._failures[observation.point] += 1
             self._label = self._label or observation.label
+        odd = observation.verdict is Verdict.FAIL or not math.isfinite(observation.value or 0)
+        self._states.setdefault(observation.point, set()).add(odd)
         self._runs[observation.point] += 1
         self._lines.append(self._cells.add(observation.point))
         self._cached = None
@@ -97,18 +109,20 @@ class BayesianSearch:
         """The fit, and each row's probability with that of no culprit last."""
         if self._cached is None:
             cells, settings = self._cells, self._settings
+            none = math.log(self._no_culprit / (1 - self._no_culprit))
             if self._metric:
-                fit = fit_values(cells.inside[self._lines], np.array(self._values), cells.log_prior)
+                lines, values = np.array(self._lines, np.intp), np.array(self._values)
+                fit = fit_values(cells, lines, values, none, settings.every_change)
             else:
                 failures = np.array([self._failures[point] for point in cells.columns], float)
                 runs = np.array([self._runs[point] for point in cells.columns], float)
+                either = settings.every_change and bool(self._failures)
                 prior = rates(
-                    onset=settings.every_change or not settings.fix,
-                    fix=settings.every_change or settings.fix,
+                    onset=either or not settings.fix,
+                    fix=either or settings.fix,
                     leak=0.0 if settings.mode is Mode.TRUST_FAILURES else self._leak,
                 )
                 fit = prior.fit(cells.inside, failures, runs - failures)
-            none = math.log(self._no_culprit / (1 - self._no_culprit))
             logs = np.append(fit.evidence + cells.log_prior, none)
             mass = np.exp(np.maximum(logs - logs.max(), -200))
             self._cached = fit, mass / mass.sum()
@@ -123,23 +137,83 @@ class BayesianSearch:
         evidence = self._posterior()[0].evidence[: len(self._cells.pieces)]
         return [int(row) for row in np.argsort(-evidence, kind="stable")]
 
-    def _plausible(self) -> list[int]:
-        """The leading pieces that hold 99% of the probability that any does."""
+    def _plausible(self, share: float = 0.99) -> list[int]:
+        """The leading pieces that hold this share of the probability that any does."""
         ranking = self._ranking()
         total = np.cumsum(self._posterior()[1][ranking])
-        return ranking[: int(np.searchsorted(total, 0.99 * total[-1])) + 1]
+        return ranking[: int(np.searchsorted(total, share * total[-1])) + 1]
+
+    def _unseen(self) -> list[int]:
+        """The pieces where a change may hide, as no point on one side of them could be run."""
+        inside = self._cells.inside[:, : len(self._cells.pieces)]
+        hides = np.zeros(inside.shape[1], bool)
+        if not any(map(self._testability.testable, self._subspace.old)):
+            hides |= inside.all(axis=0)
+        if not self._testability.testable(self._subspace.region[-1][1] - 1):
+            hides |= ~inside.any(axis=0)
+        fits = self._posterior()[0].evidence[: len(hides)] > -3
+        return [int(row) for row in np.flatnonzero(hides & fits)]
+
+    def _on_trust(self) -> Floats:
+        """The rows' probabilities. No run tells a change that hides from none, so those are one."""
+        mass = self._posterior()[1]
+        if not self._unseen():
+            return mass
+        return np.append(mass[:-1] / mass[:-1].sum(), 0.0)
+
+    def _bar(self) -> float:
+        """How sure to be of noise between commits before acting on it.
+
+        A repeat or two may agree by luck, and no more would then be made to put that right.
+        """
+        repeats = len(self._lines) - len(self._runs)
+        return 1 - min(1e-6 * repeats**6, 0.1) if repeats > 1 else math.inf
+
+    def _scatter(self) -> Scatter | None:
+        """The noise between commits, if the runs show that there is some."""
+        scatter = self._posterior()[0].scatter
+        return scatter if scatter and scatter.chance > self._bar() else None
+
+    def _fresh(self, points: Sequence[int], busy: Sequence[int] = ()) -> Floats:
+        """What one more run would tell at each point, as a share of what the first does."""
+        scatter = self._posterior()[0].scatter
+        many = len(self._lines) - len(self._runs) >= _STEADY
+        if not scatter or not (many or self._scatter()):
+            return np.ones(len(points))
+        runs = [self._runs[point] + busy.count(point) for point in points]
+        if many and self._scatter() and not self._varies():
+            # The fit takes rounding for noise, but no repeat removes it.
+            return np.equal(runs, 0) * 1.0
+        worth = scatter.worth(runs)
+        return np.asarray(worth * (worth >= _SPENT))
+
+    def _varies(self) -> bool:
+        """Whether any point has given two different values."""
+        return len(set(zip(self._lines, map(str, self._values), strict=True))) > len(self._runs)
+
+    def _spent(self) -> Spans:
+        """The points that have told all that they can."""
+        return spans.of(compress(self._runs, self._fresh(list(self._runs)) == 0))
+
+    def _closed(self) -> Spans:
+        return spans.merged([*self._testability.skipped, *self._spent()])
 
     def _shortlist(self, costs: Costs) -> list[int]:
         cells, subspace = self._cells, self._subspace
         mass = self._posterior()[1][: len(cells.pieces)]
-        allowed = spans.without(subspace.region, self._testability.skipped)
+        closed = self._closed()
+        allowed = spans.without(subspace.region, closed)
         near = [*costs.built, subspace.region[-1][1] - 1]
+        if self._metric:
+            # An end may be odd by itself; its neighbours show whether the level is.
+            unrun = spans.without(allowed, spans.of(self._runs))
+            near += [unrun[0][0], unrun[-1][1] - 1] if unrun else []
         for row in self._ranking()[:2]:
             low, high = cells.pieces[row]
             near += [high - 1, *self._space.parents(low)]
         points = {*self._space.cuts(cells.pieces, mass / mass.sum(), _QUANTILES, allowed)}
         points.update(point for point in near if spans.holds(allowed, point))
-        points.update(filter(self._testability.testable, (*subspace.old, *cells.columns)))
+        points.update(p for p in (*subspace.old, *cells.columns) if not spans.holds(closed, p))
         # Of equal points the first is taken, so put the least run first.
         return sorted(points, key=lambda point: (self._runs[point], point))
 
@@ -155,24 +229,31 @@ class BayesianSearch:
         none = _discounted(self.no_culprit(), _CAUTION_OF_NONE) >= self._settings.confidence
         doubtful = none if self._failures else len(self._lines) >= 16
         silent = self._silent_ends() if doubtful else []
+        if self._against_one_step() and self._found(self._progress()):
+            silent = list(self._against_one_step())
         while silent and len(chosen) < slots:
             busy = [*running, *chosen]
             chosen.append(min(silent, key=lambda end: self._runs[end] + busy.count(end)))
         points = self._shortlist(costs) if len(chosen) < slots else []
         if not points:
             return chosen
-        fit, mass = self._posterior()
+        fit, mass = self._posterior()[0], self._on_trust()
         pieces = self._cells.pieces
         left = sum(pieces[row][1] - pieces[row][0] for row in self._plausible())
         chances = self._testability.chances(points, left)
         free, busy = slots - len(chosen), [*running, *chosen]
-        return chosen + selection.pick(self._cells, fit, mass, points, chances, free, busy, costs)
+        return chosen + selection.pick(
+            self._cells, fit, mass, points, chances, free, busy, costs, self._fresh
+        )
 
     def matters(self, point: int) -> bool:
-        if point in self._unchecked() or point in self._silent_ends():
+        if point in (*self._unchecked(), *self._silent_ends(), *self._against_one_step()):
             return True
+        if self._scatter():
+            # Any commit that has more to tell shows how far they differ.
+            return bool(self._fresh([point])[0])
         bits = selection.information(
-            self._cells, *self._posterior(), [point, *self._shortlist(Costs())]
+            self._cells, self._posterior()[0], self._on_trust(), [point, *self._shortlist(Costs())]
         )
         return bool(bits[0] >= 0.02 * bits.max())
 
@@ -218,11 +299,17 @@ class BayesianSearch:
         if not self._lines:
             return state
         old, new, noise = self._learned(int(mass.argmax()) if mass[-1] > 0.9 else plausible[0])
+        if scatter := self._scatter():
+            state, noise = replace(state, scatter=scatter.between), scatter.within * self._varies()
         return replace(state, old=old, new=new, noise=noise)
 
     def _found(self, state: SearchState, ignoring: Spans = ()) -> SearchState | None:
         cells, mass = self._cells, self._posterior()[1]
         rows = cells.alike(self._ranking()[0], ignoring)
+        if rows[0] in self._unseen():
+            if not (self._metric or self._failures or len(self._lines) >= _BEFORE_TRUST):
+                return None
+            mass = self._on_trust()
         confidence = self._stated(float(mass[rows].sum()))
         if confidence < self._settings.confidence:
             return None
@@ -243,8 +330,10 @@ class BayesianSearch:
     def _not_reproduced(self, state: SearchState) -> SearchState | None:
         wanted, mass = self._settings.confidence, self._posterior()[1]
         ended = replace(state, outcome=Outcome.NOT_REPRODUCED, candidates=(), left=0)
+        silent = self._silent_ends()
+        if self._unseen() and not silent:
+            return None
         if not self._metric and not self._failures:
-            silent = self._silent_ends()
             passes = sum(self._runs[end] for end in silent) if silent else len(self._lines)
             if (1 - _RAREST) ** passes > 1 - wanted:
                 return None
@@ -267,7 +356,6 @@ class BayesianSearch:
         if confidence < wanted:
             return None
         failed = tuple(end for end in self._passing if self._failures[end])
-        silent = self._silent_ends()
         if failed and silent:
             # Before saying that the ends are swapped, see that the silence is more than luck.
             rate = sum(self._failures[e] for e in failed) / (sum(self._runs[e] for e in failed) + 1)
@@ -276,11 +364,72 @@ class BayesianSearch:
         reason = Reason.SWAPPED if failed and silent else Reason.ALIKE
         return replace(ended, reason=reason, points=failed, confidence=confidence)
 
+    def _against_one_step(self) -> tuple[int, ...]:
+        """A point that has the change and a later one that lacks it, if no point ever varied.
+
+        Chance would explain them, but so would a seed, which makes every repeat an echo.
+        """
+        states, settings = self._states, self._settings
+        if settings.every_change or any(len(seen) > 1 for seen in states.values()):
+            return ()
+        before = states.get(self._subspace.old[0]) if self._metric else {settings.fix}
+        changed = [p for p, seen in states.items() if p >= 0 and seen != before]
+        pairs = [
+            (point, later)
+            for later, seen in states.items()
+            if seen == before
+            for point in changed
+            if spans.holds(self._space.ancestors(later), point)
+            and all(map(self._testability.testable, (point, later)))
+        ]
+        return max(pairs, key=lambda pair: min(self._runs[p] for p in pair), default=())
+
+    def _exhausted(self) -> bool:
+        """Whether commits differ so that no further run would single one out."""
+        if not self._spent():
+            return False
+        cells, closed = self._cells, self._closed()
+        open_ = spans.without(self._subspace.region, closed)
+        if len(self._runs) >= _MOST_COMMITS + 2 * cells.log_size or not self._shortlist(Costs()):
+            return True
+        suspects = [cells.pieces[row] for row in self._plausible()]
+        parents = spans.of(p for low, _ in suspects for p in self._space.parents(low))
+        deciding = spans.both(spans.merged([*suspects, *parents]), open_)
+        # Commits further off only sharpen the levels and the noise, which may yet tip a near thing.
+        mass = self._posterior()[1][:-1]
+        near = mass.max() / mass.sum() > self._settings.confidence - 0.15
+        return len(self._runs) >= _ENOUGH_COMMITS * (1 + near) and not deciding
+
+    def given_up(self, reason: Reason, points: tuple[int, ...] = ()) -> SearchState:
+        """No answer, and every candidate that the runs leave room for."""
+        rows = self._plausible(0.9995) if reason is Reason.SCATTER else self._ranking()
+        pieces = [self._cells.pieces[row] for row in rows]
+        listed = list(islice(chain.from_iterable(range(*piece) for piece in pieces), MAX_RANKED))
+        left = sum(high - low for low, high in pieces)
+        chances = (
+            self.probabilities(listed) if reason is Reason.SCATTER else [1 / left] * len(listed)
+        )
+        return replace(
+            self._progress(),
+            outcome=Outcome.INCONCLUSIVE,
+            reason=reason,
+            points=points,
+            confidence=chances[0],
+            candidates=tuple(map(Candidate, listed, chances)),
+            left=left,
+            runs_to_go=0,
+        )
+
     def _stated(self, probability: float) -> float:
         return _discounted(probability, _CAUTION[self._settings.mode])
 
     def no_culprit(self) -> float:
         return float(self._posterior()[1][-1])
+
+    def step(self) -> float:
+        """How far a metric moves, if the change is in the likeliest piece."""
+        old, new, _ = self._learned(self._ranking()[0])
+        return abs(new - old) if math.isfinite(new - old) else math.inf
 
     def suspect(self) -> int:
         """The middle of the likeliest piece."""
@@ -302,11 +451,15 @@ class BayesianSearch:
         if not ended and self._testability.skipped:
             # A point that was run and then broke for good can never finish what it began to tell.
             ended = self._found(state, ignoring=self._testability.skipped)
+        against = self._against_one_step()
+        if against and not (ended and ended.outcome is Outcome.NOT_REPRODUCED):
+            steady = min(self._runs[point] for point in against) >= _STEADY
+            return self.given_up(Reason.CONTRADICTION, against) if steady else state
+        if self._exhausted() if ended is None else ended.reason is Reason.ALIKE and self._scatter():
+            return self.given_up(Reason.SCATTER)
         if ended:
             return replace(ended, runs_to_go=0)
-        if not any(map(self._testability.testable, self._subspace.old)) and not self._shortlist(
-            Costs()
-        ):
+        if self._testability.skipped and not self._shortlist(Costs()):
             return replace(state, outcome=Outcome.INCONCLUSIVE, reason=Reason.UNTESTABLE)
         return state
 

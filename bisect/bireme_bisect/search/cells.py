@@ -44,14 +44,14 @@ class Cells:
         """For each point that was run, its line of `inside`."""
         self.inside: Flags = np.zeros((0, len(self.pieces) + len(self.suspect_ends)), bool)
         """Whether a point that was run has the change, if a row's hypothesis is true."""
-        self._log_size = math.log(spans.count(subspace.region))
+        self.log_size = math.log(spans.count(subspace.region))
         self._measure()
 
     def _measure(self) -> None:
         self._starts = [low for low, _ in self.pieces]
         self.log_widths = np.array([math.log(high - low) for low, high in self.pieces])
         ends = np.full(len(self.suspect_ends), math.log(0.02))
-        prior = np.concatenate([self.log_widths - self._log_size, ends])
+        prior = np.concatenate([self.log_widths - self.log_size, ends])
         self.log_prior: Floats = prior - math.log1p(0.02 * len(ends))
 
     def row(self, point: int) -> int | None:

@@ -8,6 +8,7 @@ from bireme_bisect.search import spans
 from bireme_bisect.search.binary import BinarySearch
 from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.model import (
+    OLD_END,
     Change,
     Costs,
     Observation,
@@ -32,6 +33,7 @@ class ExactChanges:
         self._space, self._testability = space, testability
         self._survey = Survey(space, testability, subspace)
         self._whole = BinarySearch(space, testability, subspace.region, subspace.ends, settings.fix)
+        self._old, self._fix = subspace.old, settings.fix
         self._results: dict[int, tuple[Verdict, str | None]] = {}
         self._twice: int | None = None
         self._cached: tuple[list[Change], BinarySearch | None, list[int]] | None = None
@@ -45,14 +47,23 @@ class ExactChanges:
             if self._results.setdefault(observation.point, result) != result:
                 self._twice = observation.point
 
+    def _known(self) -> dict[int, tuple[Verdict, str | None]]:
+        """The results, with the user's word for the old ends if none of them can be tested."""
+        if not self._results or any(map(self._testability.testable, self._old)):
+            return self._results
+        label = self._results[min(self._results)][1]
+        word = (Verdict.FAIL, label) if self._fix else (Verdict.PASS, None)
+        return {OLD_END: word, **self._results}
+
     def _difference(self, parts: Sequence[Part]) -> tuple[Part, int, int] | None:
         """The first point whose result is not that of an ancestor in its part, after that one."""
+        known = self._known()
         for part in parts:
-            points = sorted(filter(part.holds, self._results))
+            points = sorted(filter(part.holds, known))
             for i, point in enumerate(points):
                 ancestors = self._space.ancestors(point)
                 for earlier in points[:i] if point >= 0 else ():
-                    differs = self._results[earlier] != self._results[point]
+                    differs = known[earlier] != known[point]
                     if differs and (earlier < 0 or spans.holds(ancestors, earlier)):
                         return part, earlier, point
         return None
@@ -79,7 +90,7 @@ class ExactChanges:
             if not found:
                 self._cached = changes, binary, self._survey.due((), ())
                 break
-            (old, before), (new, after) = self._results[earlier], self._results[later]
+            (old, before), (new, after) = self._known()[earlier], self._results[later]
             rates = float(old is Verdict.FAIL), float(new is Verdict.FAIL)
             changes.append(Change(later, 1.0, before, after, *rates, found[0].candidates))
         return self._cached

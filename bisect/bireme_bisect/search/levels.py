@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from bireme_bisect.search.cells import Flags
-from bireme_bisect.search.rates import Fit, rates
+from bireme_bisect.search.cells import Cells, Flags
+from bireme_bisect.search.rates import Fit, Scatter, rates
+from bireme_bisect.search.scatter import Account, Indices, accounts
 from bireme_bisect.search.spaces import Floats
+from bireme_bisect.search.steps import log_sum, weigh_step
 
 _OUTLIERS = 0.03
-# The step, in units of the noise, has a mixture of normal moment priors with these variances. Such
-# a prior vanishes at zero, so that "no step" can be established in a bounded number of runs.
-_VARIANCES = np.array([0.7, 2.5, 10, 50, 1e3, 1e6, 1e12])
-_WEIGHTS = np.array([0.25, 0.25, 0.2, 0.15, 0.09, 0.04, 0.02])
 _APART = 15
 """Two clusters of values are distinct states if their gap is this many times their width."""
 
 
-def fit_values(inside: Flags, values: Floats, log_prior: Floats) -> Fit:
-    """Fit the values, each of which has a line of `inside`.
+def fit_values(
+    cells: Cells, lines: Indices, values: Floats, none: float, every_change: bool
+) -> Fit:
+    """Fit the values, each of which has its line in `cells`. `none`: the log odds of no culprit.
 
     Values in a state apart (NaN, or one of two tight clusters) are like failures: they may come
     only on some runs. So their rate is one account of the change, the level of the others is
@@ -31,16 +31,23 @@ def fit_values(inside: Flags, values: Floats, log_prior: Floats) -> Fit:
     # Room for sums and differences, should a metric report the largest float.
     values = np.where(odd, values, values.clip(-1e305, 1e305))
     clustered = not odd.any()
+    inside, one_step = cells.inside[lines], False
     if clustered:
         odd = _cluster(values)
+        one_step = odd.any() and ((inside == odd[:, None]).sum(axis=0) % len(odd) == 0).any()
+        steady = not np.isin(lines[odd], lines[~odd]).any()
+        if steady and not one_step and len(set(lines[odd].tolist())) < odd.sum():
+            # The state belongs to the commit, not to the run, so it is noise between commits.
+            odd[:] = False
     rest = values[~odd]
-    varied = len(rest) > 2 and rest.min() < rest.max()
-    fits = [_fit_levels(inside[~odd], rest)] if varied else []
+    # Beside a step between the clusters, one within either is too small to be the change.
+    varied = len(rest) > 2 and rest.min() < rest.max() and not one_step
+    fits = [_fit_levels(cells, lines[~odd], rest, none, every_change)] if varied else []
     if odd.any() or not varied:
         prior = rates(fix=True, values=True, leak=0.1) if clustered else rates(fix=True)
         fit = prior.fit(inside, odd * 1.0, ~odd * 1.0)
         fits.append(replace(fit, levels=_states(fit, rest, values[odd])))
-    return max(fits, key=lambda fit: float(np.logaddexp.reduce(fit.evidence + log_prior)))
+    return max(fits, key=lambda fit: float(np.logaddexp.reduce(fit.evidence + cells.log_prior)))
 
 
 def _cluster(values: Floats) -> Flags:
@@ -75,8 +82,10 @@ def _group_medians(member: Flags, ordered: Floats) -> Floats:
     return np.asarray((ordered[lower] + ordered[upper])[:, None] / 2)
 
 
-def _fit_levels(inside: Flags, values: Floats) -> Fit:
-    """Two normal levels with one noise, all integrated out, and a few values set aside."""
+def _fit_levels(
+    cells: Cells, lines: Indices, values: Floats, none: float, every_change: bool
+) -> Fit:
+    """Two normal levels and their noise, all integrated out, and a few values set aside."""
     order = np.argsort(values)
     n = len(values)
     centre = float(values[order[n // 2]])
@@ -89,7 +98,8 @@ def _fit_levels(inside: Flags, values: Floats) -> Fit:
     # Ties show rounding, whose error no fit can be better than.
     rounding = gaps[gaps > 0].min(initial=1.0) ** 2 / 12 if (gaps == 0).any() else 0.0
 
-    new = np.vstack([inside[order].T, np.zeros(n, bool)])
+    lines = lines[order]
+    new = np.vstack([cells.inside[lines].T, np.zeros(n, bool)])
     medians = _group_medians(~new, y), _group_medians(new, y)
     residuals = y - np.where(new, medians[1], medians[0])
     # Each row's values, nearest to their side's median first. The last few may be outliers, so
@@ -110,13 +120,7 @@ def _fit_levels(inside: Flags, values: Floats) -> Fit:
     step = medians[1] + off_new - medians[0] - off_old
     pairs = n_old * n_new / kept
 
-    variances = _VARIANCES[:, None, None]
-    spread = 1 + variances * pairs
-    squares = within + pairs * step**2 / spread
-    shrunk = step * (1 - 1 / spread)
-    moment = 1 / spread + shrunk**2 * (kept - 1) / squares / variances
-    table = np.log(_WEIGHTS[:, None, None] * moment / np.sqrt(spread))
-    table -= (kept - 1) / 2 * np.log(math.pi * squares)
+    table, squares = weigh_step(step, pairs, within, kept - 1)
     stray = np.log(_OUTLIERS / (1 - _OUTLIERS) / (math.pi * 4 * (1 + (y / 4) ** 2)))
     table += stray.sum() - sums(stray[nearest])
     table += [math.lgamma((m - 1) / 2) - math.log(m) / 2 for m in kept.tolist()]
@@ -135,6 +139,21 @@ def _fit_levels(inside: Flags, values: Floats) -> Fit:
     old_level, new_level = at_best(medians[0] + off_old), at_best(medians[1] + off_new)
     old_level = np.where(n_old > 0, old_level, new_level)
     new_level = np.where(n_new > 0, new_level, old_level)
+
+    # Each account of noise between commits is weighed on all values, and without the outliers.
+    prior = np.append(cells.log_prior, none)
+    others = list(accounts(cells, lines, y, rounding, every_change))
+    lead = int((marginal + prior).argmax())
+    usual, strays = np.split(nearest[lead], [kept[best[lead]]])
+    # A value that repeats bear out is no accident of one run.
+    alone = np.bincount(lines)[lines[strays]] == 1
+    stay = ~(alone | np.isin(lines[strays], lines[usual]))
+    usual, strays = np.append(usual, strays[stay]), strays[~stay]
+    if len(strays):
+        trimmed = accounts(cells, lines[usual], y[usual], rounding, every_change)
+        others += [replace(other, logs=other.logs + stray[strays].sum()) for other in trimmed]
+    scale = 2 * half_scale
+    marginal, scatter = _mix(marginal, others, prior, scale)
     evidence = marginal[:-1] - marginal[-1]
 
     # To choose trials, a run is taken to tell only which side of the middle it falls on, and each
@@ -146,11 +165,34 @@ def _fit_levels(inside: Flags, values: Floats) -> Fit:
         z = ((level - middle) / noise)[:, None] + np.outer(np.maximum(count, 0.5) ** -0.5, signs)
         return np.asarray(0.5 + 0.49 * np.tanh(z))
 
-    scale = 2 * half_scale
     return Fit(
         evidence,
         np.full((len(noise), 4), 0.25),
         chance(old_level, n_old, [1, 1, -1, -1]),
         chance(new_level, n_new, [1, -1, 1, -1]),
         (centre + scale * old_level, centre + scale * new_level, scale * noise),
+        scatter,
     )
+
+
+def _mix(
+    plain: Floats, others: list[Account], prior: Floats, scale: float
+) -> tuple[Floats, Scatter | None]:
+    """Each row's log likelihood under all accounts of noise between commits."""
+    if not others:
+        return plain, None
+    logs = np.vstack([plain, *(other.logs for other in others)])
+    marginal = log_sum(logs)
+    mass = np.exp(np.maximum(logs + prior - log_sum(marginal + prior), -200))
+    ratios = np.concatenate([other.ratios for other in others])
+    variances = np.vstack([other.within for other in others])
+    chance = float(mass[1:].sum())
+    within = math.exp((mass[1:] * np.log(variances)).sum() / chance / 2)
+    ratio = math.exp(mass[1:].sum(axis=1) @ np.log(np.maximum(ratios, 1e-300)) / chance)
+    # A run is made to remove doubt, so the accounts count by how much of the doubt they hold.
+    doubt = np.delete(mass, (marginal + prior).argmax(), axis=1).sum(axis=1)
+    shares = np.append(0, ratios / (1 + ratios))
+    scatter = Scatter(
+        chance, scale * within * math.sqrt(ratio), scale * within, shares, doubt / doubt.sum()
+    )
+    return marginal, scatter

@@ -90,9 +90,13 @@ class Reason(StrEnum):
     OLD_END_CHANGED = "old_end_changed"
     """Not reproduced: one of several old ends (a merge base, say) behaves like the new end."""
     CONTRADICTION = "contradiction"
-    """Inconclusive: trusted results that no single change explains."""
+    """Inconclusive: results, trusted or borne out by repeats, that no single change explains."""
     UNTESTABLE = "untestable"
     """Inconclusive: nothing is left that can be run."""
+    UNTESTED_OLD_END = "untested_old_end"
+    """Inconclusive: an old end gave no result, and may have the change already."""
+    SCATTER = "scatter"
+    """Inconclusive: the metric differs from commit to commit, and no step stands out from that."""
 
 
 @dataclass(frozen=True)
@@ -150,3 +154,5 @@ class SearchState:
     runs_to_go: int | None = None
     ruled_out: float | None = None
     """With NEVER_FAILED: failure rates from this one up are ruled out, at the asked confidence."""
+    scatter: float | None = None
+    """A metric's standard deviation from commit to commit, if harmless commits do move it."""

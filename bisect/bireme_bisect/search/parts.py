@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from bireme_bisect.search import spans
 from bireme_bisect.search.bayesian import BayesianSearch
-from bireme_bisect.search.cells import Subspace
+from bireme_bisect.search.cells import Cells, Subspace
 from bireme_bisect.search.model import Change, Hint, Mode, Observation, Settings, Verdict
+from bireme_bisect.search.scatter import Commits
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.spans import Spans
 from bireme_bisect.search.testability import Testability
@@ -17,6 +20,8 @@ _NO_FURTHER_CHANGE = 0.7
 """The prior probability that a part holds no change."""
 _LEAK = 0.1
 """A hunt is for a failure that comes or goes. Ruling out a mere drift in its rate takes long."""
+_STANDS_OUT = 5
+"""A step stands out from harmless shifts if it is this many times their middle size."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,9 @@ class Part:
 
     def holds(self, point: int) -> bool:
         return point in self.old_ends or spans.holds(self.points, point)
+
+    def testable_ends(self, testability: Testability) -> tuple[int, ...]:
+        return tuple(filter(testability.testable, self.old_ends))
 
 
 def split(space: Space, changes: Iterable[Change]) -> list[Part]:
@@ -63,7 +71,8 @@ class Hunt:
         self.part, self.label = part, label
         self.seen = 0
         """How many of the search's observations it has been shown."""
-        old = part.old_ends or (spans.without(part.points, testability.skipped)[0][0],)
+        testable = spans.without(part.points, testability.skipped)
+        old = part.testable_ends(testability) or (testable[0][0],)
         subspace = Subspace(self.region(part, testability), old)
         settings = replace(settings, every_change=True, fix=False)
         whole = part.points == ((0, space.size),) and bool(part.old_ends)
@@ -76,7 +85,7 @@ class Hunt:
         testable = spans.without(part.points, testability.skipped)
         if not testable:
             return ()
-        first = 0 if part.old_ends else testable[0][0] + 1
+        first = 0 if part.testable_ends(testability) else testable[0][0] + 1
         return spans.both(part.points, ((first, testable[-1][1]),))
 
     def catch_up(self, observations: Sequence[Observation]) -> None:
@@ -95,6 +104,20 @@ def labels(part: Part, settings: Settings, observations: Iterable[Observation]) 
         return [None]
     failures = (o for o in observations if o.verdict is Verdict.FAIL and part.holds(o.point))
     return list(dict.fromkeys(failure.label for failure in failures))
+
+
+def least_step(space: Space, observations: Iterable[Observation]) -> float:
+    """How large a metric's step must be to stand out from the shifts all over the range.
+
+    A hunt sees only its own part, where one such shift may be all that there is.
+    """
+    runs = [(o.point, o.value) for o in observations if o.value is not None]
+    runs = [(point, value) for point, value in runs if abs(value) < 1e150]
+    if not runs:
+        return 0.0
+    cells = Cells(space, Subspace(((0, space.size),), ()))
+    lines = np.array([cells.add(point) for point, _ in runs], np.intp)
+    return _STANDS_OUT * Commits(cells, lines, np.array([v for _, v in runs])).usual_shift()
 
 
 def hints(
@@ -120,12 +143,12 @@ def hints(
         for label in labels(part, settings, observations)
     ]
     # Another failure is often why its point was skipped, which must not hide that point here.
-    flat = Testability(())
+    flat = Testability((), space.new_end)
     for label in dict.fromkeys(stray.label for stray in strays):
         hunts.append(Hunt(space, flat, replace(settings, mode=Mode.DEFAULT), whole, label))
-    out = []
+    out, least = [], least_step(space, observations)
     for hunt in hunts:
         hunt.catch_up(runs)
-        if hunt.method.no_culprit() < 0.4:
+        if hunt.method.no_culprit() < 0.4 and hunt.method.step() >= least:
             out.append(Hint(hunt.label, hunt.method.suspect()))
     return tuple(out)

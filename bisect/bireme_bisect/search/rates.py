@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,6 +10,26 @@ import numpy as np
 
 from bireme_bisect.search.cells import Flags
 from bireme_bisect.search.spaces import Floats
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """What the runs say of a metric's noise between commits."""
+
+    chance: float
+    """That there is any."""
+    between: float
+    """Its standard deviation, if there is; and then that from run to run."""
+    within: float
+    shares: Floats
+    """The shares of the whole variance that it may have, and how much each of them counts."""
+    weights: Floats
+
+    def worth(self, runs: Sequence[int]) -> Floats:
+        """What one more run of a commit tells after so many, as a share of what the first did."""
+        k = np.array(runs, float)[:, None]
+        shares = self.shares * (k > 0)
+        return np.asarray((1 - shares) / (1 + (k - 1) * shares) / (1 + k * shares) @ self.weights)
 
 
 @dataclass(frozen=True)
@@ -24,6 +45,7 @@ class Fit:
     new: Floats
     levels: tuple[Floats, Floats, Floats] | None = None
     """For each row, a metric's old level, new level and noise."""
+    scatter: Scatter | None = None
 
     def mean(self, table: Floats) -> Floats:
         """For each row, the mean over its cases of a table shaped like `old` and `new`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -97,8 +97,12 @@ def pick(
     slots: int,
     running: Sequence[int],
     costs: Costs,
+    fresh: Callable[[Sequence[int], Sequence[int]], Floats],
 ) -> list[int]:
-    """The best of the points for each slot; `chances` are those of getting a result at all."""
+    """The best of the points for each slot; `chances` are those of getting a result at all.
+
+    `fresh(points, busy)` is the share of a run's result that is news, beside the runs under way.
+    """
     worth = chances * 1.0
     sample = None
     if running or slots > 1 or costs.build > 0:
@@ -115,7 +119,10 @@ def pick(
         if sample and (running or chosen):
             # The sample misses what is very unlikely; the exact figure keeps that in view.
             bits = sample.information()[: len(points)] + 0.01 * exact
-        best = int(((bits + 1e-15) * worth).argmax())
+        news = fresh(points, [*running, *chosen])
+        if not news.any():
+            break
+        best = int(((bits + 1e-15) * worth * news).argmax())
         chosen.append(points[best])
         if sample and len(chosen) < slots:
             sample.assume(best)

@@ -27,6 +27,9 @@ class Space(Protocol):
     def parents(self, point: int) -> tuple[int, ...]:
         """Its parents among the candidates."""
 
+    def outer_parents(self, points: Spans) -> set[str]:
+        """The names of these points' parents that are not candidates."""
+
     def ancestors(self, point: int) -> Spans:
         """The candidates whose change the point contains, itself included."""
 
@@ -55,6 +58,9 @@ class Line:
 
     def parents(self, point: int) -> tuple[int, ...]:
         return (point - 1,) if point > 0 else ()
+
+    def outer_parents(self, points: Spans) -> set[str]:
+        return {"the old end"} if spans.holds(points, 0) else set()
 
     def ancestors(self, point: int) -> Spans:
         return ((0, point + 1),) if point >= 0 else ()
@@ -137,6 +143,11 @@ class Graph:
     def parents(self, point: int) -> tuple[int, ...]:
         named = self._named_parents[self.commits[point]] if point >= 0 else ()
         return tuple(self.points[name] for name in named if name in self.points)
+
+    def outer_parents(self, points: Spans) -> set[str]:
+        named = (self._named_parents[self.commits[point]] for point in spans.members(points))
+        # What comes before a commit with no parent is as unknown as an untested end.
+        return {name for names in named for name in names or ("",) if name not in self.points}
 
     def ancestors(self, point: int) -> Spans:
         return self._ancestors[point] if point >= 0 else ()

@@ -47,7 +47,13 @@ class Survey:
         for part in parts:
             testable = spans.without(part.points, testability.skipped)
             if testable:
-                points += [testable[-1][1] - 1] + [testable[0][0]] * (not part.old_ends)
+                points.append(testable[-1][1] - 1)
+                points += [] if part.testable_ends(testability) else [testable[0][0]]
+            if not testability.testable(self._space.new_end):
+                # The end would have shown what any branch brings; now each has to show it itself.
+                told = filter(part.holds, testability.told)
+                behind = spans.merged(span for p in told for span in self._space.ancestors(p))
+                points += [high - 1 for _, high in spans.without(testable, behind)[-1:]]
         return [
             p for p in dict.fromkeys(points) if testability.testable(p) and not testability.told[p]
         ]

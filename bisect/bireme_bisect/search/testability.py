@@ -5,17 +5,21 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import numpy as np
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.model import Observation, Verdict
+from bireme_bisect.search.model import OLD_END, Observation, Verdict
 from bireme_bisect.search.spaces import Floats
+
+_LONG_STRETCH = 16
+"""With an end and so many points next to it untestable, those among them are taken to be too."""
 
 
 class Testability:
-    def __init__(self, skipped: Iterable[int]) -> None:
+    def __init__(self, skipped: Iterable[int], new_end: int) -> None:
+        self._new_end = new_end
         self.skipped = spans.of(skipped)
         self.told: Counter[int] = Counter()
         """How many runs at each point gave a result."""
@@ -27,10 +31,20 @@ class Testability:
         if observation.verdict is Verdict.SKIP:
             self.skipped = spans.merged([*self.skipped, (point, point + 1)])
             self._broken.add(point)
+            self._close_ends()
         elif observation.verdict is Verdict.WASTED:
             self._wasted[point] += 1
         else:
             self.told[point] += 1
+
+    def _close_ends(self) -> None:
+        """A test may be missing from half of a history, which is not worth running to the last."""
+        tried = sorted(point for point in {*self._broken, *self.told} if point >= 0)
+        for end, inwards in ((OLD_END, tried), (self._new_end, tried[::-1])):
+            stretch = list(takewhile(lambda point: point not in self.told, inwards))
+            if end in self._broken and len(stretch) >= _LONG_STRETCH:
+                low, high = sorted((end, stretch[-1]))
+                self.skipped = spans.merged([*self.skipped, (low, high + 1)])
 
     def testable(self, point: int) -> bool:
         return not spans.holds(self.skipped, point)

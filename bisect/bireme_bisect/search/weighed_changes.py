@@ -17,11 +17,12 @@ from bireme_bisect.search.model import (
     Costs,
     Mode,
     Observation,
+    Reason,
     SearchState,
     Settings,
     Verdict,
 )
-from bireme_bisect.search.parts import Hunt, Part, labels, split
+from bireme_bisect.search.parts import Hunt, Part, labels, least_step, split
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.survey import Survey, summary, unfinished
 from bireme_bisect.search.testability import Testability
@@ -54,6 +55,7 @@ class WeighedChanges:
         self._splits: dict[tuple[int, ...], list[Part]] = {}
         self._first_seen: dict[str | None, int] = {}
         self._open: Hunt | None = None
+        self._least = 0.0
 
     def record(self, observation: Observation) -> None:
         self._observations.append(observation)
@@ -63,6 +65,7 @@ class WeighedChanges:
         elif observation.verdict is Verdict.SKIP:
             self._hunts.clear()
             self._splits.clear()
+        self._least = least_step(self._space, self._observations)
         # Two revisions could undo each other; then another run is made, and decides.
         for _ in range(8):
             if not self._revise():
@@ -82,6 +85,9 @@ class WeighedChanges:
         hunt = self._hunts[part, label]
         hunt.catch_up(self._observations)
         return hunt
+
+    def _changes(self, hunt: Hunt) -> tuple[Change, ...]:
+        return hunt.method.state().changes if hunt.method.step() >= self._least else ()
 
     def _quiet(self, hunt: Hunt) -> bool:
         if hunt.method.no_culprit() >= self._settings.confidence:
@@ -125,7 +131,7 @@ class WeighedChanges:
         refuted: list[Change] = []
         for i, change in enumerate(self._found):
             hunt = self._own_hunt(change)
-            again = hunt.method.state().changes if hunt else ()
+            again = self._changes(hunt) if hunt else ()
             if again:
                 self._found[i], self._open = again[0], hunt
                 if again[0].point != change.point:
@@ -140,9 +146,9 @@ class WeighedChanges:
         # A change may seem unsure, or false, only because another beside it is still unknown.
         clear = [hunt for hunt in hunts if hunt.method.no_culprit() < 0.05]
         for hunt in clear[:3] or hunts[:1]:
-            if hunt.method.state().changes:
+            if self._changes(hunt):
                 self._open = hunt
-                self._found += hunt.method.state().changes
+                self._found += self._changes(hunt)
                 return True
         self._open = next((h for h in (*clear, *unsure, *hunts) if not self._quiet(h)), None)
         if refuted and not (self._open and self._open in clear):
@@ -200,7 +206,8 @@ class WeighedChanges:
             done = summary(changes)
             return unfinished(done, changes, len(due)) if due else done
         if method is self._whole and not due:
-            return method.state()
+            slight = method.state().changes and 0 < method.step() < self._least
+            return method.given_up(Reason.SCATTER) if slight else method.state()
         return unfinished(method.state(), changes, len(due))
 
     def probabilities(self, points: Sequence[int]) -> list[float]:

@@ -282,7 +282,8 @@ def test_ends_that_cannot_be_bisected_are_found_first(bisect, repo, command, out
     result = bisect(*ENDS, "--deterministic", "--", command, code=1)
     assert (result["outcome"], result["culprits"], result["candidates"]) == (outcome, [], [])
     assert cause in result["message"]
-    assert result["runs"] <= 2
+    # An end that says it cannot be tested is stepped round, until that is seen to be in vain.
+    assert result["runs"] <= (9 if command == "exit 125" else 2)
 
 
 def test_the_users_own_untracked_build_is_never_the_one_tested(bisect, repo):

@@ -1,0 +1,127 @@
+"""Ends that cannot be tested, with the real search and made-up runs."""
+
+import random
+
+import pytest
+
+from bireme_bisect.bisection.hypotheses import HypothesisSet
+from bireme_bisect.bisection.trial import Trial
+from bireme_bisect.bisection.verdicts import Rules
+from bireme_bisect.search import Costs, Graph, Mode, Outcome, Reason, Settings
+from bireme_jobs.failures.signature import make_failure
+from support.worlds import ancestry, random_graph
+
+CRASH = make_failure("exception", "ValueError: the batch has more rows than the table holds")
+OTHER = make_failure("exception", "OSError: the data server did not answer")
+WAYS = pytest.mark.parametrize(
+    ("mode", "fix", "every", "slots"),
+    [
+        (Mode.DETERMINISTIC, False, False, 1),
+        (Mode.DETERMINISTIC, True, False, 3),
+        (Mode.DETERMINISTIC, False, True, 1),
+        (Mode.DETERMINISTIC, True, True, 1),
+        (Mode.DEFAULT, False, False, 3),
+        (Mode.DEFAULT, True, False, 1),
+        (Mode.DEFAULT, False, True, 1),
+        (Mode.TRUST_FAILURES, False, False, 1),
+        (Mode.METRIC, False, False, 1),
+        (Mode.METRIC, False, True, 1),
+    ],
+)
+
+
+def line(size):
+    return Graph([(str(i), [str(i - 1)]) for i in range(size)], str(size - 1))
+
+
+def inquire(space, changed, broken, mode=Mode.DETERMINISTIC, fix=False, every=False, slots=1):
+    """`changed(point)` is true or false, or a failure other than the usual one."""
+    old = frozenset(str(end) for end in range(-space.old_ends, 0))
+    new, metric = frozenset({str(space.new_end)}), mode is Mode.METRIC
+    sides = (old, new) if fix else (new, old)
+    rules = Rules(*sides, mode is Mode.DETERMINISTIC, metric=metric, every_change=every, fix=fix)
+    hypotheses = HypothesisSet(space, int, Settings(mode, fix=fix, every_change=every), rules)
+    trials, running = [], []
+    while not hypotheses.done:
+        running += hypotheses.choose(slots - len(running), running, Costs())
+        point, number = running.pop(0), len(trials) + 1
+        if point in broken:
+            trial = Trial(number, str(point), "untestable", reason="exit code 125")
+        elif metric or changed(point) == fix:
+            trial = Trial(number, str(point), "succeeded", value=float(changed(point)))
+        else:
+            trial = Trial(number, str(point), "failed", OTHER if changed(point) is OTHER else CRASH)
+        trials.append(trial)
+        hypotheses.update(trials)
+        assert len(trials) < 150
+    return hypotheses, trials
+
+
+def answer(hypotheses):
+    state = hypotheses.state
+    assert not hypotheses.leader.blocked
+    points = state.changes if state.outcome is Outcome.FOUND else state.candidates
+    return state.outcome, sorted(each.point for each in points)
+
+
+@WAYS
+@pytest.mark.parametrize("broken", [{-1, 0}, {18, 19}, {-1, 19}])
+def test_an_untestable_end_is_stepped_round(broken, mode, fix, every, slots):
+    hypotheses, _ = inquire(line(20), lambda p: p >= 7, broken, mode, fix, every, slots)
+    assert answer(hypotheses) == (Outcome.FOUND, [7])
+
+
+@WAYS
+@pytest.mark.parametrize("broken", [[19], [17, 18, 19]])
+def test_a_change_next_to_an_untestable_new_end_is_ambiguous(broken, mode, fix, every, slots):
+    hypotheses, _ = inquire(line(20), lambda p: p >= 19, broken, mode, fix, every, slots)
+    assert answer(hypotheses) == (Outcome.AMBIGUOUS, broken)
+
+
+@WAYS
+@pytest.mark.parametrize("broken", [[-1], [-1, 0, 1]])
+def test_a_change_that_may_be_older_than_the_range_has_no_culprit(broken, mode, fix, every, slots):
+    hypotheses, _ = inquire(line(20), lambda p: True, broken, mode, fix, every, slots)
+    assert answer(hypotheses) == (Outcome.INCONCLUSIVE, [point + 1 for point in broken])
+    assert (hypotheses.state.reason, hypotheses.state.changes) == (Reason.UNTESTED_OLD_END, ())
+
+
+@WAYS
+def test_a_command_that_can_test_nothing_stops_soon(mode, fix, every, slots):
+    hypotheses, trials = inquire(line(500), bool, range(-1, 500), mode, fix, every, slots)
+    assert hypotheses.leader.blocked and len(trials) <= 13
+
+
+def test_a_long_stretch_at_an_end_is_not_run_to_the_last():
+    hypotheses, trials = inquire(line(900), lambda p: p >= 300, range(-1, 600))
+    assert answer(hypotheses) == (Outcome.INCONCLUSIVE, list(range(601)))
+    assert len(trials) < 40
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+def test_the_failure_is_learned_next_to_the_end_and_not_on_the_way(slots):
+    def changed(point):
+        return OTHER if 20 <= point < 70 else point >= 85
+
+    hypotheses, _ = inquire(line(100), changed, range(90, 100), slots=slots)
+    assert answer(hypotheses) == (Outcome.FOUND, [85])
+    assert hypotheses.leader.target.failure == CRASH and "89" in hypotheses.rules.failing
+
+
+def test_a_merge_is_not_blamed_for_what_an_untested_good_end_may_have_brought():
+    pairs = [("a", ["-1"]), ("b", ["a"]), ("merge", ["b", "-2"]), ("tip", ["merge"])]
+    graph = Graph(pairs, "tip", old_ends=2)
+    assert answer(inquire(graph, lambda p: p >= 2, {-2})[0]) == (Outcome.INCONCLUSIVE, [2])
+    assert answer(inquire(graph, lambda p: p >= 0, {-2})[0]) == (Outcome.FOUND, [0])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_histories_with_merges_get_the_culprit_or_list_it(seed):
+    rng = random.Random(seed)
+    graph = random_graph(rng, 20)
+    truth, culprit = ancestry(graph), rng.randrange(graph.size)
+    broken = {*rng.sample([-1, graph.new_end], rng.choice([1, 2])), *rng.sample(range(20), 3)}
+    fix, every = rng.random() < 0.3, rng.random() < 0.3
+    hypotheses, _ = inquire(graph, lambda p: culprit in truth[p], broken, fix=fix, every=every)
+    outcome, points = answer(hypotheses)
+    assert points == [culprit] if outcome is Outcome.FOUND else culprit in points
