@@ -33,13 +33,15 @@ from bireme_bisect.search.testability import Testability
 
 _NO_CULPRIT = {Mode.DEFAULT: 0.4, Mode.TRUST_FAILURES: 0.1, Mode.METRIC: 0.4}
 """The prior probability that the range holds no change."""
-_CAUTION = {Mode.DEFAULT: 1.5, Mode.TRUST_FAILURES: 2.0, Mode.METRIC: 1.25}
+_CAUTION = {Mode.DEFAULT: 1.5, Mode.TRUST_FAILURES: 2.0, Mode.METRIC: 1.5}
 """Stated odds are the posterior's divided by this, since the priors fit some cases badly."""
 _CAUTION_OF_NONE = 4.0
 """Giving up is held to higher odds, as it is a risk run at every step of a long search."""
 _RAREST = 0.0296
 """The failure rate to rule out before giving up: 100 passes, at 95% confidence."""
 _LISTED = 100
+_SHOWN, _REPEATED = 0.9, 3
+"""Noise between commits is acted on at this probability, with so many commits run twice."""
 _SPENT = 0.02
 """A commit is not run again once that would tell less than this share of what its first run did."""
 _ENOUGH_COMMITS, _MOST_COMMITS = 24, 100
@@ -161,18 +163,22 @@ class BayesianSearch:
             return mass
         return np.append(mass[:-1] / mass[:-1].sum(), 0.0)
 
-    def _bar(self) -> float:
-        """How sure to be of noise between commits before acting on it.
+    def _to_repeat(self) -> list[int]:
+        """Points to run again before believing in noise between commits.
 
-        A repeat or two may agree by luck, and no more would then be made to put that right.
+        A repeat or two may agree by luck, and one side of the change may be quieter than the other.
         """
-        repeats = len(self._lines) - len(self._runs)
-        return 1 - min(1e-6 * repeats**6, 0.1) if repeats > 1 else math.inf
+        scatter, runs = self._posterior()[0].scatter, self._runs
+        if not scatter or scatter.chance <= _SHOWN:
+            return []
+        once = [p for p in runs if runs[p] == 1 and self._testability.testable(p)]
+        lacking = _REPEATED - sum(count > 1 for count in runs.values())
+        return once[: max(lacking, 0)]
 
     def _scatter(self) -> Scatter | None:
         """The noise between commits, if the runs show that there is some."""
         scatter = self._posterior()[0].scatter
-        return scatter if scatter and scatter.chance > self._bar() else None
+        return scatter if scatter and scatter.chance > _SHOWN and not self._to_repeat() else None
 
     def _fresh(self, points: Sequence[int], busy: Sequence[int] = ()) -> Floats:
         """What one more run would tell at each point, as a share of what the first does."""
@@ -204,7 +210,7 @@ class BayesianSearch:
         closed = self._closed()
         allowed = spans.without(subspace.region, closed)
         near = [*costs.built, subspace.region[-1][1] - 1]
-        if self._metric:
+        if self._posterior()[0].scatter:
             # An end may be odd by itself; its neighbours show whether the level is.
             unrun = spans.without(allowed, spans.of(self._runs))
             near += [unrun[0][0], unrun[-1][1] - 1] if unrun else []
@@ -224,7 +230,8 @@ class BayesianSearch:
         return list(filter(self._testability.testable, self._failing))
 
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
-        chosen = [end for end in self._unchecked() if end not in running][:slots]
+        chosen = [end for end in self._unchecked() if end not in running]
+        chosen = [*chosen, *(point for point in self._to_repeat() if point not in running)][:slots]
         # When giving up is near, the runs go where the user said that the failure is.
         none = _discounted(self.no_culprit(), _CAUTION_OF_NONE) >= self._settings.confidence
         doubtful = none if self._failures else len(self._lines) >= 16
@@ -247,7 +254,8 @@ class BayesianSearch:
         )
 
     def matters(self, point: int) -> bool:
-        if point in (*self._unchecked(), *self._silent_ends(), *self._against_one_step()):
+        due = (*self._unchecked(), *self._silent_ends(), *self._to_repeat())
+        if point in (*due, *self._against_one_step()):
             return True
         if self._scatter():
             # Any commit that has more to tell shows how far they differ.
@@ -386,7 +394,7 @@ class BayesianSearch:
 
     def _exhausted(self) -> bool:
         """Whether commits differ so that no further run would single one out."""
-        if not self._spent():
+        if not self._spent() or self._to_repeat():
             return False
         cells, closed = self._cells, self._closed()
         open_ = spans.without(self._subspace.region, closed)

@@ -34,7 +34,8 @@ def fit_values(
     inside, one_step = cells.inside[lines], False
     if clustered:
         odd = _cluster(values)
-        one_step = odd.any() and ((inside == odd[:, None]).sum(axis=0) % len(odd) == 0).any()
+        agree = (inside == odd[:, None]).sum(axis=0)
+        one_step = bool(odd.any() and np.isin(agree, (0, len(odd))).any())
         steady = not np.isin(lines[odd], lines[~odd]).any()
         if steady and not one_step and len(set(lines[odd].tolist())) < odd.sum():
             # The state belongs to the commit, not to the run, so it is noise between commits.
@@ -120,7 +121,7 @@ def _fit_levels(
     step = medians[1] + off_new - medians[0] - off_old
     pairs = n_old * n_new / kept
 
-    table, squares = weigh_step(step, pairs, within, kept - 1)
+    table, squares = weigh_step(step, pairs, within, kept - 1.0)
     stray = np.log(_OUTLIERS / (1 - _OUTLIERS) / (math.pi * 4 * (1 + (y / 4) ** 2)))
     table += stray.sum() - sums(stray[nearest])
     table += [math.lgamma((m - 1) / 2) - math.log(m) / 2 for m in kept.tolist()]

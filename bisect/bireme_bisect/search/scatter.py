@@ -23,7 +23,7 @@ Indices = NDArray[np.intp]
 RATIOS = 4.0 ** np.arange(-1, 15)
 """The variance between commits, as a multiple of that between runs of one commit."""
 # Prior odds for each ratio, against there being no noise between commits.
-_OWN = np.log([0.002, 0.015, 0.025] + [0.04] * 8 + [0.01] * 5)
+_OWN = np.log([0.002, 0.01, 0.02] + [0.04] * 8 + [0.01] * 5)
 _DRIFT = np.log([1e-4] * 3 + [0.001] * 13)
 _STRETCHES = np.log([1e-4] * 3 + [0.01] * 13)
 _SHIFTS = 2 * 3.0 ** np.arange(7)[:, None]
@@ -73,6 +73,15 @@ class Commits:
         squares = ((self.values - self.means[self.of_value]) ** 2).sum()
         return math.sqrt(squares / max(len(self.values) - len(self.runs), 1))
 
+    def loud_variance(self) -> float:
+        """The variance within commits, if some are far quieter and would hide it; else 0."""
+        squares = np.bincount(self.of_value, (self.values - self.means[self.of_value]) ** 2)
+        repeats = self.runs - 1
+        variances = squares / np.maximum(repeats, 1)
+        loud = variances > variances.max() / 100
+        uneven = loud.any() and repeats[~loud].sum() >= repeats[loud].sum()
+        return float(squares[loud].sum() / repeats[loud].sum()) if uneven else 0.0
+
     def usual_shift(self) -> float:
         """The middle size of the shifts that repeats cannot explain, if there are many; else 0."""
         repeats = len(self.values) - len(self.runs)
@@ -93,9 +102,10 @@ def accounts(
         return
     # However closely repeats agree, their ratio to the shifts has to be among those weighed.
     floor = max(rounding, 1e-5 * float(jumps[(len(jumps) - 1) // 2]) ** 2, 1e-24)
+    floor = max(floor, commits.loud_variance())
     shares, inside = np.exp(cells.log_prior), commits.inside
     yield _weigh(values, commits.of_value, inside, floor, _OWN[:, None])
-    walk, one = (inside * shares) @ inside.T, math.exp(-cells.log_size)
+    walk, one = np.asarray((inside * shares) @ inside.T, float), math.exp(-cells.log_size)
     yield _weigh(values, commits.of_value, inside, floor, _DRIFT[:, None], walk, one)
     for cuts in _cuts(commits):
         yield from _stretches(commits, cuts, shares, floor, every_change)
