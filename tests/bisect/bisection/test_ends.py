@@ -125,3 +125,23 @@ def test_histories_with_merges_get_the_culprit_or_list_it(seed):
     hypotheses, _ = inquire(graph, lambda p: culprit in truth[p], broken, fix=fix, every=every)
     outcome, points = answer(hypotheses)
     assert points == [culprit] if outcome is Outcome.FOUND else culprit in points
+
+
+def test_the_answer_says_which_end_was_taken_on_trust(bisect, repo):
+    repo.line(6, lambda i: {"code": str({0: 125, 5: 125}.get(i, int(i >= 3)))})
+    test = ("--deterministic", "--", "exit $(cat code)")
+    result = bisect("--good", "c0", "--bad", "c5", *test)
+    assert [culprit["commit"] for culprit in result["culprits"]] == [repo["c3"]]
+    warnings = " ".join(result["warnings"])
+    assert "is taken to be good" in warnings and "is taken to be bad" in warnings
+    assert f"The failure sought is that of {repo['c4'][:7]}" in warnings
+    result = bisect("--broken", "c3", "--fixed", "c5", *test, code=1)
+    assert (result["outcome"], result["candidates"]) == ("ambiguous", [repo["c5"]])
+    assert "cannot be tested (exit code 125)" in result["message"]
+
+
+def test_no_value_is_blamed_on_the_word_of_an_untestable_first_one(bisect):
+    command = "[ $N -gt 1 ] || exit 125; exit 1"
+    result = bisect("--over", "env.N=0..6", "--deterministic", "--", command, code=1)
+    assert (result["reason"], result["culprits"]) == ("untestable_end", [])
+    assert result["candidates"] == ["1", "2"] and "older than the range" in result["message"]

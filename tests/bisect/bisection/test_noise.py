@@ -41,3 +41,13 @@ def test_repeats_of_a_seeded_revert_are_one_piece_of_evidence(known):
 
     assert (outcome(0.3, 2), outcome(5.5, 2)) == ("cured", "not_cured")
     assert (outcome(2.2, 3), outcome(2.2, 4)) == (None, "undecided")
+
+
+def test_a_seeded_metric_with_no_clear_step_says_to_vary_the_seed(bisect, repo):
+    losses = (1.02, 0.97, 1.05, 0.99, 1.08, 1.01, 1.06)
+    repo.line(7, lambda i: {"loss": str(losses[i])})
+    flags = ("--good", "c0", "--bad", "c6", r"--metric=loss=([\d.]+)", "--verify-revert")
+    result = bisect(*flags, "--", "cat", "loss", code=1)
+    assert (result["reason"], result["culprits"]) == ("noise_between_commits", [])
+    assert "is the same on repeats but differs from commit to commit" in result["message"]
+    assert "seed" in result["hint"] and len(result["candidates"]) == 6 and result["runs"] < 15
