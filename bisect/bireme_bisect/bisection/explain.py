@@ -377,8 +377,8 @@ class Explainer:
 
     def _ends_on_trust(self) -> Iterator[str]:
         tried = {j.trial.at for j in self._judged}
-        for ends, side in ((self._old_side(), self._old), ([self._space.new_end], self._new)):
-            for end in self._untested(ends):
+        for names, side in ((self._old_side(), self._old), ([self._space.new_end], self._new)):
+            for end in self._untested(names):
                 if end in tried or self._state.changes:
                     yield f"{self._short(end)} could not be tested, and is taken to be {side}."
         rules = self._hypotheses.rules

@@ -121,7 +121,7 @@ def _fit_levels(
     step = medians[1] + off_new - medians[0] - off_old
     pairs = n_old * n_new / kept
 
-    table, squares = weigh_step(step, pairs, within, kept - 1.0)
+    table, squares = weigh_step(step, pairs, within, (kept - 1).astype(float))
     stray = np.log(_OUTLIERS / (1 - _OUTLIERS) / (math.pi * 4 * (1 + (y / 4) ** 2)))
     table += stray.sum() - sums(stray[nearest])
     table += [math.lgamma((m - 1) / 2) - math.log(m) / 2 for m in kept.tolist()]
