@@ -236,8 +236,10 @@ class BayesianSearch:
         none = _discounted(self.no_culprit(), _CAUTION_OF_NONE) >= self._settings.confidence
         doubtful = none if self._failures else len(self._lines) >= 16
         silent = self._silent_ends() if doubtful else []
-        if self._against_one_step() and self._found(self._progress()):
-            silent = list(self._against_one_step())
+        # An answer that two points speak against waits for repeats of them.
+        against = self._against_one_step()
+        if against and (self._metric or self._ended(self._progress())):
+            silent = list(against)
         while silent and len(chosen) < slots:
             busy = [*running, *chosen]
             chosen.append(min(silent, key=lambda end: self._runs[end] + busy.count(end)))
@@ -451,19 +453,25 @@ class BayesianSearch:
             self._state = key, self._judge()
         return self._state[1]
 
-    def _judge(self) -> SearchState:
-        state = self._progress()
-        if self._unchecked():
-            return state
+    def _ended(self, state: SearchState) -> SearchState | None:
         ended = self._found(state) or self._not_reproduced(state)
         if not ended and self._testability.skipped:
             # A point that was run and then broke for good can never finish what it began to tell.
             ended = self._found(state, ignoring=self._testability.skipped)
+        return ended
+
+    def _judge(self) -> SearchState:
+        state = self._progress()
+        if self._unchecked():
+            return state
+        ended = self._ended(state)
         against = self._against_one_step()
         if against and not (ended and ended.outcome is Outcome.NOT_REPRODUCED):
             steady = min(self._runs[point] for point in against) >= _STEADY
             return self.given_up(Reason.CONTRADICTION, against) if steady else state
-        if self._exhausted() if ended is None else ended.reason is Reason.ALIKE and self._scatter():
+        # With noise between commits the ends do differ, so "alike" would be untrue.
+        alike = ended and ended.reason is Reason.ALIKE
+        if (alike and self._scatter()) or (not ended and self._exhausted()):
             return self.given_up(Reason.SCATTER)
         if ended:
             return replace(ended, runs_to_go=0)
