@@ -69,7 +69,8 @@ def _judge(
     parents = {commit: effect for commit, effect in at.items() if commit != culprit}
     if here.state == "absent":
         for parent, effect in parents.items():
-            edits = _edits(patcher, parent, effect, culprit, here, read)
+            # The user says that the patch is needed, whatever the runs were seen to read.
+            edits = _edits(patcher, parent, effect, culprit, here, None)
             lost = list(dict.fromkeys(edit.path for edit in edits if edit.standing != "has"))
             if lost and all(_restores(patcher, parent, effect, here, path) for path in lost):
                 yield _check(

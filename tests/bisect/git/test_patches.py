@@ -265,6 +265,11 @@ def test_a_change_that_no_run_read_does_not_excuse_the_patch(repo, pool, home, t
     assert judged(repo, pool, home, tmp_path, *sides, FIXED, read={"a"}).state == "failed"
 
 
+def test_a_patch_that_stops_applying_is_doubted_whatever_was_read(repo, pool, home, tmp_path):
+    sides = {"a": BROKEN}, {"a": source("broken too")}
+    assert judged(repo, pool, home, tmp_path, *sides, FIXED, read=()).state == "failed"
+
+
 def test_a_patch_that_was_never_applied_is_reported(broken, pool, home):
     assert pool(broken.path).patch_check({}) is None
     checkouts = pool(broken.path, patches=["c3"])
