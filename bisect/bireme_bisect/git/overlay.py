@@ -150,11 +150,6 @@ def take_overlay(
     return Overlay(str(folder), files, tuple(places), tuple(warnings), taken)
 
 
-def edited_files(repository: Repository) -> list[str]:
-    """The tracked files that the user has modified, staged or not."""
-    return _status(repository)[1]
-
-
 def _status(repository: Repository) -> tuple[list[str], list[str]]:
     """The files that are in no commit yet, and the tracked ones with changes."""
     if repository.tree is None:
