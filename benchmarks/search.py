@@ -103,7 +103,7 @@ TARGETS = [
     *(Case(q=rate, p=rate) for rate in (0, 0.3, 1)),
     Case(METRIC),
     *(
-        Case(METRIC, step=step, seeded="seeded", commits=commits, trials=200)
+        Case(METRIC, step=step, seeded="seeded", commits=commits, trials=40)
         for commits in (20, 256)
         for step in (0, 1, 2, 4, 8)
     ),
