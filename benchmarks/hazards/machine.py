@@ -79,11 +79,11 @@ def create(plan: Plan, head: int, fresh: bool = False) -> list[str]:
 
 
 def snapshot(plan: Plan) -> dict[str, object]:
-    """All that a bisect must leave as it was. Python may cache bytecode wherever it imports."""
+    """All that a bisect must leave as it was. The job's own tools cache wherever it runs them."""
     found: dict[str, object] = {}
     for root in (plan.tree.parent, plan.venv):
         for path in root.rglob("*"):
-            if "__pycache__" in path.parts:
+            if {"__pycache__", ".pytest_cache"}.intersection(path.parts):
                 continue
             if path.is_symlink():
                 content = os.readlink(path)

@@ -27,6 +27,8 @@ class Lender(Protocol):
 
     def can_lend(self, entry: str) -> bool: ...
 
+    def entry_of(self, path: str) -> str | None: ...
+
 
 @dataclass(frozen=True)
 class Hearing:
@@ -37,6 +39,9 @@ class Hearing:
     witnesses: Sequence[Trial]
     # What a further witness would get.
     loan: Amendments
+    # The user's files that these runs lacked, and those that any run did.
+    wanted: frozenset[str]
+    wanted_anywhere: frozenset[str]
 
     @property
     def failures(self) -> list[Trial]:
@@ -52,11 +57,7 @@ class Hearing:
         """Of the witnesses' extra files, those that can have made a difference."""
         lent = {entry for witness in self.witnesses for entry in seen(witness).given.supplied}
         used = {entry for witness in self.witnesses for entry in seen(witness).used}
-        return ((used | self.wanted) & lent) - set(seen(self.runs[0]).given.supplied)
-
-    @property
-    def wanted(self) -> set[str]:
-        return {entry for run in self.runs for entry in seen(run).wanted}
+        return ((used | self.wanted_anywhere) & lent) - set(seen(self.runs[0]).given.supplied)
 
 
 def seen(trial: Trial) -> Seen:
@@ -76,6 +77,7 @@ class Audit:
         # The runs that are evidence, and the witnesses that can be compared with them.
         self.evidence: list[Trial] = []
         self._witnesses: list[Trial] = []
+        self._made: set[str] = set()
 
     def update(self, trials: Sequence[Trial]) -> None:
         """Take in all the runs so far. Amendments only ever grow."""
@@ -90,6 +92,7 @@ class Audit:
     def _sort(self, trials: Sequence[Trial]) -> None:
         given = self.given
         self.evidence = [t for t in trials if not t.witness and seen(t).given == given]
+        self._made = {path for trial in self.evidence for path in seen(trial).made}
         self._witnesses = [
             t
             for t in trials
@@ -142,14 +145,24 @@ class Audit:
         runs = [t for t in self._ran() if t.at == at]
         if not runs or self._lender is None:
             return None
-        made = {entry for trial in self._ran() for entry in seen(trial).made}
-        wanted = {e for run in runs for e in seen(run).wanted if self._lender.can_lend(e)}
+        made = set(map(self._lender.entry_of, self._made))
+        anywhere = self.wanted((*self._ran(), *self._witnesses))
+        wanted = set(filter(self._lender.can_lend, anywhere))
         edits = tuple({path for run in runs for path in seen(run).edited})
         loan = self.given | Amendments(tuple((self._lender.spare - made) | wanted), edits=edits)
         witnesses = [
             w for w in self._witnesses if w.at == at and seen(w).given | loan == seen(w).given
         ]
-        return Hearing(at, runs, witnesses, loan)
+        return Hearing(at, runs, witnesses, loan, self.wanted(runs), anywhere)
+
+    def wanted(self, trials: Iterable[Trial]) -> frozenset[str]:
+        """What a run looks for and another makes, such as a cache, is not lacking."""
+        named, sought = set[str](), set[str]()
+        for trial in trials:
+            named.update(seen(trial).wanted)
+            sought.update(seen(trial).sought)
+        entries = map(self._lender.entry_of, sought - self._made) if self._lender else ()
+        return frozenset(named.union(filter(None, entries)).difference(self.given.supplied))
 
     def _ran(self) -> Iterator[Trial]:
         return (t for t in self.evidence if t.seen and t.counts and not t.reverting)
@@ -161,9 +174,9 @@ class Audit:
             # Until then it is not known which of the user's files a run makes for itself.
             return []
         odd = {
-            (_outcome(t), seen(t).wanted or t.at): t.at
+            (_outcome(t), self.wanted([t]) or t.at): t.at
             for t in reversed(list(self._ran()))
-            if t.state != "succeeded" and (seen(t).wanted or t.at in rules.passing)
+            if t.state != "succeeded" and (self.wanted([t]) or t.at in rules.passing)
         }
         first = [*sorted(rules.failing), *list(odd.values())[-_MOST_FAILURES:]]
         found = [h for h in map(self.hearing, dict.fromkeys(first)) if h]

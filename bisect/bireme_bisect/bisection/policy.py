@@ -11,7 +11,7 @@ from bireme_bisect.bisection.checks import code, user_files
 from bireme_bisect.bisection.checks.runs import TracedRuns
 from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import BisectJournal, Request, failed
-from bireme_bisect.bisection.reading import read_run
+from bireme_bisect.bisection.reading import interrupted, read_run
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
 from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
 from bireme_bisect.bisection.suite_check import tests_check
@@ -31,8 +31,6 @@ from bireme_jobs.scheduling.packing import copies
 from bireme_launcher.client.launcher import Launcher
 
 Progress = Callable[[BisectResult], None]
-
-_DISTURBED = "tracing interrupted a system call; --no-sandbox avoids that"
 
 
 def _rules(request: Request, space: SearchSpace, reports: Reports) -> Rules:
@@ -120,7 +118,10 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         space, live = self._space, [trial.point for trial in running if not trial.stop.requested]
         heard = {choice.at for choice in live if choice.witness}
         waiting = [hearing for hearing in self._pending if hearing.at not in heard][:count]
-        chosen = [Choice(hearing.at, given=hearing.loan, witness=True) for hearing in waiting]
+        chosen = [
+            Choice(hearing.at, None, hearing.loan, witness=True, tracing="lookups")
+            for hearing in waiting
+        ]
         if self._settled:
             # One at a time where one run is enough, or where the revert may not apply.
             few = self._options.deterministic or not self._reverts()
@@ -134,7 +135,12 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         return [*chosen, *(self._plain(space.name(point)) for point in points)]
 
     def _plain(self, at: str, reverting: str | None = None) -> Choice:
-        return Choice(at, reverting, self._audit.given, timed=self._options.timed)
+        choice = Choice(at, reverting, self._audit.given)
+        if self._options.timed:
+            return replace(choice, tracing="nothing")
+        is_end = at in self._rules.failing | self._rules.passing
+        first = is_end and all(trial.at != at for trial in self._audit.evidence)
+        return replace(choice, tracing="lookups") if first else choice
 
     def matters(self, point: Choice) -> bool:
         if point.witness:
@@ -168,16 +174,18 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         )
         try:
             spec = self._space.trial(choice, trial.slot)
+            result = trial.run(spec)
+            if spec.sandbox and spec.sandbox.trace_replicas and interrupted(result):
+                # A signal can break a call that waits for the tracer.
+                spec = self._space.trial(replace(choice, tracing="nothing"), trial.slot)
+                result = trial.run(spec)
         except RevertConflict as error:
             record = replace(record, state="conflict", reason=error.message)
         except Untestable as error:
             record = replace(record, reason=str(error))
         else:
-            result = trial.run(spec)
             record = read_run(record, spec, result, self._options)
-            if isolator and isolator.disturbed(result):
-                record = replace(record, state="cluster_fault", reason=_DISTURBED)
-            elif isolator and spec.checkout and record.counts:
+            if isolator and spec.checkout and record.counts:
                 record = replace(record, seen=isolator.observe(spec.checkout, choice.given, result))
         return replace(record, ended=time.time(), slot=trial.slot.number)
 

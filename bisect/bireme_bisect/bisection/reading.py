@@ -112,6 +112,10 @@ def _is_not_there(case: Case) -> bool:
     return made_up and bool(re.search(missing, case.errors[0].message))
 
 
+def interrupted(result: RunResult) -> bool:
+    return result.state == "failed" and _matches("Interrupted system call", result)
+
+
 def _matches(expression: str, result: RunResult) -> bool:
     """In any replica's log, or in our own words for a failure that no log tells of."""
     pattern = re.compile(expression, re.MULTILINE)

@@ -15,7 +15,7 @@ from bireme_bisect.isolation.foreign_code import Commit, ForeignCode, same_conte
 from bireme_bisect.isolation.local_files import LocalFiles
 from bireme_bisect.isolation.missing import LACKS, ignored_and_missing
 from bireme_bisect.isolation.redirect import Redirect
-from bireme_bisect.isolation.seen import Amendments, Seen
+from bireme_bisect.isolation.seen import Amendments, Seen, Tracing
 from bireme_bisect.isolation.virtualenvs import environments, installer_in
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
@@ -31,6 +31,8 @@ INSTALL_ELSEWHERE = (
     "`PYTHONPATH=$BIREME_PREFIX:$PYTHONPATH`. If the environment is disposable, add --no-sandbox."
 )
 
+# So many paths in each entry go into the journal.
+_MOST_NOTED = 20
 # The most that a witness is lent by copying.
 _MOST_FILES, _MOST_BYTES = 5000, 256 << 20
 
@@ -50,6 +52,7 @@ class Isolator:
         if sandbox is None and os.geteuid() and any(re.search(r"\bsudo\b", c) for c in commands):
             self.off = "the job uses sudo, which does not work in the sandbox"
         self.local = LocalFiles(self.repository, self._overlay, redirect.kept)
+        self._lendable: dict[str, bool] = {}
         self._installer = installer_in(commands) if self._visible and not self.off else None
         words = re.findall(r"[^\s'\"=:;,()<>|&`]+", " ".join(commands))
         self._named = [os.path.join(job.workdir, os.path.expanduser(w)) for w in words if "/" in w]
@@ -93,6 +96,11 @@ class Isolator:
         return scripts or inside(path, os.path.dirname(__file__))
 
     def can_lend(self, entry: str) -> bool:
+        if entry not in self._lendable:
+            self._lendable[entry] = self._is_lendable(entry)
+        return self._lendable[entry]
+
+    def _is_lendable(self, entry: str) -> bool:
         """A link would let a run write to the user's files, unless the sandbox prevents it."""
         # Further up, the checkouts share their folders.
         if entry.startswith("../../") or not os.path.exists(self.local.path(entry)):
@@ -119,7 +127,7 @@ class Isolator:
         return frozenset(lent)
 
     def amend(
-        self, checkout: Checkout, environ: Mapping[str, str], given: Amendments, *, traced: bool
+        self, checkout: Checkout, environ: Mapping[str, str], given: Amendments, tracing: Tracing
     ) -> tuple[Checkout, Mapping[str, str], Sandbox]:
         root = Path(checkout.root)
         placed = self.local.place(given.supplied, root, checkout.files)
@@ -140,7 +148,14 @@ class Isolator:
             layered = {tree, *(folder for folder in layered if not inside(folder, tree))}
         git = [os.path.realpath(self.repository.common_dir)] if self._visible else []
         protected = (*self.environments, *placed.linked, *git)
-        sandbox = Sandbox(True, traced, protected, tuple(sorted(layered)), given.leads)
+        sandbox = Sandbox(
+            trace_setup=True,
+            trace_replicas=tracing != "nothing",
+            trace_lookups=tracing == "lookups",
+            protected=protected,
+            layered=tuple(sorted(layered)),
+            binds=given.leads,
+        )
         return checkout, self._redirect.leading(environ, given.leads), sandbox
 
     def observe(self, checkout: Checkout, given: Amendments, result: RunResult) -> Seen:
@@ -152,13 +167,12 @@ class Isolator:
         gap = self.off or next((part.gap for part in parts if part.gap), None)
         read, written = self.inside_reads(traces), traces.setup.written | traces.replicas.written
         missing = (traces.setup.missing | traces.replicas.missing) - written
-        wanted = self._entries(p for p in missing if self._user_has(p))
-        lacks = None
+        wanted, lacks = set[str](), None
         if result.failure and LACKS.search(result.failure.message):
             workdir = os.path.join(checkout.root, self._redirect.subfolder or ".")
-            wanted |= local.named_in(result.failure.message, checkout.root, workdir)
+            wanted = local.named_in(result.failure.message, checkout.root, workdir)
             lacks = ignored_and_missing(result.failure.message, missing, checkout)
-        made = self._entries(path for path in written if not path.startswith("/"))
+        made = self._users(written)
         if gap and self._visible:
             left = (e for e in local.entries if os.path.lexists(f"{checkout.root}/{e}"))
             made.update(entry for entry in left if entry not in given.supplied)
@@ -173,23 +187,16 @@ class Isolator:
         guarded = (*self.environments, *(os.path.realpath(local.path(e)) for e in given.supplied))
         return Seen(
             given,
-            tuple(sorted(wanted.difference(given.supplied))),
-            tuple(sorted(made)),
-            tuple(sorted(self._entries(read).intersection(given.supplied))),
-            tuple(sorted(edited)),
-            tuple(self._foreign.find(Commit(checkout.root, own), traces, given.leads)),
-            tuple(root for root in guarded if any(inside(path, root) for path in refused)),
-            gap,
-            lacks,
+            wanted=tuple(sorted(wanted.difference(given.supplied))),
+            used=tuple(sorted(self._entries(read).intersection(given.supplied))),
+            sought=tuple(sorted(self._users(missing))),
+            made=tuple(sorted(made)),
+            edited=tuple(sorted(edited)),
+            foreign=tuple(self._foreign.find(Commit(checkout.root, own), traces, given.leads)),
+            refused=tuple(root for root in guarded if any(inside(path, root) for path in refused)),
+            gap=gap,
+            lacks=lacks,
         )
-
-    @staticmethod
-    def disturbed(result: RunResult) -> bool:
-        """Whether tracing may have caused its failure: a signal can break a waiting call."""
-        if not (result.failure and "Interrupted system call" in result.failure.message):
-            return False
-        traces = read_traces(result.folder)
-        return traces.setup.interrupted or traces.replicas.interrupted
 
     @staticmethod
     def inside_reads(traces: Traces) -> set[str]:
@@ -200,12 +207,18 @@ class Isolator:
     def _entries(self, paths: Iterable[str]) -> set[str]:
         return set(filter(None, map(self.local.entry_of, paths)))
 
-    def _user_has(self, path: str) -> bool:
-        """It is there, or it could be written: an output's folder is all that its writer lacks."""
-        entry, theirs = self.local.entry_of(path), self.local.path(path)
-        if entry is None or "__pycache__" in path:
-            return False
-        return os.path.exists(theirs) or os.path.isdir(os.path.dirname(theirs))
+    def entry_of(self, path: str) -> str | None:
+        return self.local.entry_of(path)
+
+    def _users(self, paths: Iterable[str]) -> set[str]:
+        """Those that the user has and no commit does: the first few in each entry."""
+        found: dict[str, list[str]] = {}
+        for path in sorted(p for p in paths if not p.startswith("/") and "__pycache__" not in p):
+            if entry := self.local.entry_of(path):
+                kept = found.setdefault(entry, [])
+                if len(kept) < _MOST_NOTED and os.path.exists(self.local.path(path)):
+                    kept.append(path)
+        return {path for kept in found.values() for path in kept}
 
     def _differs(self, path: str, root: str) -> bool:
         ours, theirs = f"{root}/{path}", self.local.path(path)

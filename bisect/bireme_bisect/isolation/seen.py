@@ -1,9 +1,12 @@
 """What a trial was given beside its commit, and what it was seen to use. The journal keeps both."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 # A path outside the checkout, and the place in the checkout that is to stand for it.
 Lead = tuple[str, str]
+# What is recorded of a trial's replicas. "lookups" is "opens" and the tests of whether files exist.
+Tracing = Literal["nothing", "opens", "lookups"]
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,12 @@ class Foreign:
 @dataclass(frozen=True)
 class Seen:
     given: Amendments = Amendments()
-    # Of the user's own files and folders: those that it lacked, those that it wrote its own
-    # version of, and those that it read.
+    # The user's files and folders that its failure says it lacked, and those that it read.
     wanted: tuple[str, ...] = ()
-    made: tuple[str, ...] = ()
     used: tuple[str, ...] = ()
+    # Paths in those: where it found nothing, and where it wrote a file of its own.
+    sought: tuple[str, ...] = ()
+    made: tuple[str, ...] = ()
     # Where the user's tree stands at this commit: files that it read and that differ there.
     edited: tuple[str, ...] = ()
     foreign: tuple[Foreign, ...] = ()

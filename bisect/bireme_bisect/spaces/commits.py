@@ -81,7 +81,7 @@ class CommitSpace(SearchSpace):
             lease, job, environ = self._slots[slot]
             checkout = lease.move(choice.at, reverting=choice.reverting)
             checkout, environ, sandbox = self.isolator.amend(
-                checkout, environ, choice.given, traced=not choice.timed
+                checkout, environ, choice.given, choice.tracing
             )
         except (GitError, OSError) as error:
             if isinstance(error, OSError) or _DISK_FULL.search(str(error)):

@@ -7,7 +7,7 @@ from typing import Protocol, TypedDict
 from bireme_bisect.check import Check
 from bireme_bisect.git.details import CommitDetails
 from bireme_bisect.isolation.isolator import Isolator
-from bireme_bisect.isolation.seen import Amendments
+from bireme_bisect.isolation.seen import Amendments, Tracing
 from bireme_bisect.search import Space
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 
@@ -25,8 +25,8 @@ class Choice:
     reverting: str | None = None
     given: Amendments = field(default_factory=Amendments)
     witness: bool = False
-    # Its time is measured, so nothing may slow it.
-    timed: bool = False
+    # The slot that ran a commit has its build, however closely the next run is watched.
+    tracing: Tracing = field(default="opens", compare=False)
 
 
 class Description(TypedDict, total=False):

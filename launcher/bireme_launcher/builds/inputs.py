@@ -47,7 +47,8 @@ def build_spec(
     uses_cache = any("BIREME_CACHE" in text for text in [*texts, str(job.env)])
     around = _surroundings(job, setup, checkout, environ) if environ is not None else None
     recipe = digest(project, what, around)
-    if sandbox and (for_setup := dataclasses.replace(sandbox, trace_replicas=False)) != Sandbox():
+    for_setup = sandbox and dataclasses.replace(sandbox, trace_replicas=False, trace_lookups=False)
+    if for_setup and for_setup != Sandbox():
         recipe = digest(recipe, to_plain(for_setup))
     runs = digest(str([*texts, job.env]).replace(checkout.root if checkout else "\0", ""))
     return BuildSpec(setup, recipe, inputs, uses_cache, runs), unmatched

@@ -49,7 +49,8 @@ def cannot_trace() -> str | None:
     with _probe(None) as probe:
         file = probe.folder / "trace"
         rules: dict[str, Any] = {"names": {}, "protected": {}, "watched": {}}
-        failure = probe.run(":", {"file": str(file), "rules": rules, "may_restrict": True})
+        order = {"file": str(file), "rules": rules, "may_restrict": True, "lookups": False}
+        failure = probe.run(":", order)
         return f"a traced command fails here ({failure})" if failure else read_trace([file]).gap
 
 

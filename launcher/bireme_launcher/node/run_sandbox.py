@@ -88,14 +88,19 @@ class RunSandbox:
         if not self._asked.trace_replicas:
             return None
         self._replicas.append(file)
-        return self._order(file, argv)
+        return self._order(file, argv, lookups=self._asked.trace_lookups)
 
-    def _order(self, file: Path, argv: Sequence[str]) -> dict[str, Any]:
+    def _order(self, file: Path, argv: Sequence[str], *, lookups: bool = False) -> dict[str, Any]:
         file.parent.mkdir(parents=True, exist_ok=True)
         if self._problem:
             Journal(file).append(["unmounted", self._problem])
         may_restrict = not any(map(_SETUID.search, argv))
-        return {"file": str(file), "rules": self._rules(), "may_restrict": may_restrict}
+        return {
+            "file": str(file),
+            "rules": self._rules(),
+            "may_restrict": may_restrict,
+            "lookups": lookups,
+        }
 
     def _rules(self) -> dict[str, Any]:
         asked, variables = self._asked, self._builder.variables

@@ -17,3 +17,5 @@ class Sandbox:
     layered: tuple[str, ...] = ()
     # A path outside the checkout, and the place within the checkout that is mounted over it.
     binds: tuple[tuple[str, str], ...] = ()
+    # Also record what the replicas test for and do not find. It makes tracing much slower.
+    trace_lookups: bool = False

@@ -30,9 +30,6 @@ class Trace:
     gap: str | None = None
     # Why one of the sandbox's layers or binds could not be made.
     unmounted: str | None = None
-    # A signal came while a call waited for the tracer. Most programs then repeat the call, but
-    # one that does not fails with "Interrupted system call".
-    interrupted: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,6 @@ def read_trace(files: Sequence[Path]) -> Trace:
         refused=frozenset(records["refused"]),
         gap=min(records["gap"], default=None) if files else _UNTRACED,
         unmounted=min(records["unmounted"], default=None),
-        interrupted=bool(records["interrupted"]),
     )
 
 

@@ -19,7 +19,10 @@ class Lender:
     spare: frozenset
 
     def can_lend(self, entry):
-        return entry != "huge"
+        return True
+
+    def entry_of(self, path):
+        return path.partition("/")[0]
 
 
 class Bench:
@@ -50,9 +53,9 @@ def test_a_tree_with_nothing_of_its_own_costs_no_run():
 
 def test_what_runs_make_for_themselves_is_not_lent():
     bench = Bench("cache", "data")
-    bench.run("bad", BUG)
+    bench.run("bad", BUG, sought=("cache/a",))
     assert bench.pending() == []
-    bench.run("good", made=("cache",))
+    bench.run("good", made=("cache/a",))
     assert bench.witness(BUG).loan.supplied == ("data",)
 
 

@@ -68,6 +68,7 @@ def test_which_changes_can_outdate_a_file(repo, path, changed, source):
         ("assert os.listdir('data'), 'empty'", {"data/0": ""}, "data"),
         ("assert os.path.exists('.ready'), 'unready'", {".ready": ""}, ".ready"),
         ("open('../corpus/a').read()", {"../corpus/a": ""}, "../corpus"),
+        ("assert os.path.isfile('../site.cfg'), 'default'", {"../site.cfg": ""}, "../site.cfg"),
         ("open('out/log', 'w')", {"out/old": ""}, "out"),
     ],
 )

@@ -54,7 +54,7 @@ def ignored_files_check(runs: TracedRuns) -> Check:
     ends, supplied = runs.commits.ends, runs.audit.given.supplied
     near = runs.near or [ends.new, *ends.old]
     for hearing in filter(None, map(runs.audit.hearing, near)):
-        lacking = {entry for run in hearing.failures for entry in seen(run).wanted}
+        lacking = runs.audit.wanted(hearing.failures)
         if lacking := lacking.difference(hearing.loan.supplied):
             return Objection(
                 "ignored_files",

@@ -71,6 +71,10 @@ class Observer:
             if cached and name.endswith(".pyc"):
                 self.read(f"{folder}/{name.partition('.')[0]}.py")
 
+    def look_up(self, path: str) -> None:
+        if path not in self._known and not (found := self._view.resolve(path))[1]:
+            self._record("missing", path, found[0])
+
     def execute(self, path: str, *, restricted: bool) -> None:
         self.read(path)
         real, mode = self._view.resolve(path)

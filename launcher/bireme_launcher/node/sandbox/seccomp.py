@@ -40,6 +40,16 @@ _NUMBERS = {
     "chroot": (161, 51),
     "pivot_root": (155, 41),
 }
+# Tests of whether a file exists. Programs make several for each file that they open.
+LOOKUPS = {
+    "stat": (4, None),
+    "lstat": (6, None),
+    "access": (21, None),
+    "newfstatat": (262, 79),
+    "faccessat": (269, 48),
+    "faccessat2": (439, 439),
+    "statx": (332, 291),
+}
 # The column above, the kernel's name for the ABI, and the number of seccomp(2) itself.
 _MACHINES = {"x86_64": (0, 0xC000003E, 317), "aarch64": (1, 0xC00000B7, 277)}
 
@@ -68,12 +78,13 @@ class Call(NamedTuple):
 
 
 class Filter:
-    def __init__(self) -> None:
+    def __init__(self, lookups: bool) -> None:
         machine = os.uname().machine
         if machine not in _MACHINES or struct.calcsize("P") != 8:
             raise Unavailable(f"files cannot be traced on this processor ({machine})")
         column, abi, self._seccomp = _MACHINES[machine]
-        self.names = {n: name for name, row in _NUMBERS.items() if (n := row[column]) is not None}
+        calls = _NUMBERS | LOOKUPS if lookups else _NUMBERS
+        self.names = {n: name for name, row in calls.items() if (n := row[column]) is not None}
         count = len(self.names)
         steps = [
             (_LOAD, 0, 0, 4),
@@ -108,7 +119,7 @@ class Filter:
 
 
 @functools.cache
-def working_filter() -> Filter:
+def working_filter(lookups: bool = False) -> Filter:
     """A filter cannot be taken off again, so it is first tried on a thread that then ends."""
 
     def attempt() -> None:
@@ -120,7 +131,7 @@ def working_filter() -> Filter:
         finally:
             os.close(listener)
 
-    found = Filter()
+    found = Filter(lookups)
     try:
         with ThreadPoolExecutor(1) as thread:
             thread.submit(attempt).result()

@@ -27,6 +27,8 @@ _PATHS: dict[str, Sequence[tuple[int | None, int]]] = {
     for names, paths in (
         ("open creat execve mkdir unlink rmdir truncate chmod", [(None, 0)]),
         ("openat openat2 execveat mkdirat unlinkat fchmodat fchmodat2 utimensat", [(0, 1)]),
+        ("stat lstat access", [(None, 0)]),
+        ("newfstatat faccessat faccessat2 statx", [(0, 1)]),
         ("rename link", [(None, 0), (None, 1)]),
         ("renameat renameat2 linkat", [(0, 1), (2, 3)]),
         ("symlink", [(None, 1)]),
@@ -44,6 +46,7 @@ class Order(TypedDict):
     rules: Rules
     # False if the command needs a setuid program, and is better left untraced than broken.
     may_restrict: bool
+    lookups: bool
 
 
 class Tracer:
@@ -56,7 +59,7 @@ class Tracer:
         self._restricted = False
         self._filter: seccomp.Filter | None = None
         try:
-            self._filter = seccomp.working_filter()
+            self._filter = seccomp.working_filter(order["lookups"])
         except seccomp.Unavailable as why:
             self._observer.note("gap", str(why))
         self._ours, self._theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -117,7 +120,7 @@ class Tracer:
         poller = select.poll()
         poller.register(listener.descriptor, select.POLLIN)
         poller.register(self._ours, select.POLLIN)
-        waiting, expected = [(listener.descriptor, select.POLLIN)], None
+        waiting = [(listener.descriptor, select.POLLIN)]
         while (ready := poller.poll()) == waiting or ready == [(waiting[0][0], select.POLLERR)]:
             if ready != waiting or (call := listener.receive()) is None:
                 continue
@@ -130,10 +133,6 @@ class Tracer:
             # A dying process hides its memory too, but its call is never made.
             if loss and answered:
                 self._observer.note("gap", loss)
-            # Calls are numbered in order, so one that a signal took away leaves a hole.
-            if not answered or expected not in (None, call.id):
-                self._observer.note("interrupted", "")
-            expected = call.id + 1
 
     def _observe(self, listener: seccomp.Listener, call: seccomp.Call) -> bool:
         _, thread, name, arguments = call
@@ -142,14 +141,19 @@ class Tracer:
             if not arguments[position]:  # it works on a file that is open already
                 return True
             path = listener.text(thread, arguments[position])
+            if not path and name != "execveat":
+                return True
             if not path.startswith("/"):
                 folder = _AT_FDCWD if start is None else ctypes.c_int(arguments[start]).value
                 link = "cwd" if folder == _AT_FDCWD else f"fd/{folder}"
                 base = os.readlink(f"/proc/{thread}/{link}")
-                if not base.startswith("/") or not (path or name == "execveat"):
+                if not base.startswith("/"):
                     return True
                 path = f"{base.rstrip('/')}/{path}" if path else base
             paths.append(path)
+        if name in seccomp.LOOKUPS:
+            self._observer.look_up(paths[0])
+            return True
         if name == "openat2":
             flags = int.from_bytes(listener.memory(thread, arguments[2], 8), sys.byteorder)
             return self._observer.open(paths[0], flags)
