@@ -44,8 +44,9 @@ class Explainer:
         self._things = "values" if result.key else "commits"
 
     def answer(self, limit: str | None) -> Answer:
+        """`limit` is what cut the bisect short, if it had work left."""
         state = self._state
-        if limit and not self._hypotheses.done:
+        if limit:
             return self._unfinished(limit)
         if blocked := self._hypotheses.leader.blocked:
             return self._untestable_end(blocked)

@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from bireme_bisect.bisection.audit import Audit, Hearing
 from bireme_bisect.bisection.checks import code, user_files
+from bireme_bisect.bisection.checks.noise import noise_check
 from bireme_bisect.bisection.checks.runs import TracedRuns
+from bireme_bisect.bisection.checks.suites import tests_check
 from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import BisectJournal, Request, failed
 from bireme_bisect.bisection.reading import interrupted, read_run
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
 from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
-from bireme_bisect.bisection.suite_check import tests_check
 from bireme_bisect.bisection.summary import Summariser, with_checks
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Rules
@@ -291,6 +292,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         yield from self._space.checks(culprits, read)
         leader = self._hypotheses.leader
         yield tests_check(leader.judged, leader.target, self._hypotheses.rules, result, culprits)
+        yield noise_check(self._hypotheses)
 
     def _to_go(self, made: int) -> float | None:
         state, costs = self._hypotheses.state, self._costs()

@@ -133,7 +133,7 @@ class Summariser:
     ) -> BisectResult:
         search, space = hypotheses.state, self._space
         explainer = Explainer(self._request, self._space, self._session, hypotheses, result)
-        answer = explainer._unfinished(limit) if limit else explainer.answer(None)
+        answer = explainer.answer(limit)
         changes = search.changes if answer.outcome != "not_reproduced" else ()
         if not self._request.options.all and answer.outcome != "found":
             changes = ()

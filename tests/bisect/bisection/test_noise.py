@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from bireme_bisect.bisection.checks.noise import noise_check
 from bireme_bisect.bisection.hypotheses import HypothesisSet
-from bireme_bisect.bisection.noise import noise_check
 from bireme_bisect.bisection.revert import revert_outcome
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Judged, Rules
