@@ -169,10 +169,7 @@ class Audit:
 
     def hearings(self, culprits: Mapping[str, Sequence[str]]) -> list[Hearing]:
         """Of the commits that need a witness. `culprits` gives the parents of each."""
-        rules, tried = self._rules, {trial.at for trial in self.evidence if trial.counts}
-        if not all(side & tried for side in (rules.failing, rules.passing)):
-            # Until then it is not known which of the user's files a run makes for itself.
-            return []
+        rules = self._rules
         odd = {
             (_outcome(t), self.wanted([t]) or t.at): t.at
             for t in reversed(list(self._ran()))
@@ -192,6 +189,10 @@ class Audit:
 
     def pending(self, culprits: Mapping[str, Sequence[str]], *, concluded: bool) -> list[Hearing]:
         """Those that need a further witness now."""
+        rules, tried = self._rules, {trial.at for trial in self.evidence if trial.counts}
+        if not concluded and not all(side & tried for side in (rules.failing, rules.passing)):
+            # Until then it is not known which of the user's files a run makes for itself.
+            return []
         return [
             hearing
             for hearing in self.hearings(culprits)

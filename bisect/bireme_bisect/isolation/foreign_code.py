@@ -107,10 +107,10 @@ class ForeignCode:
         self, commit: Commit, read: Iterable[str], leads: Iterable[Lead], written: Collection[str]
     ) -> Iterator[Foreign]:
         outside = [p for p in read if not self._exempt(p) and self._within_tree(p) is None]
-        names = set(map(os.path.basename, outside))
+        names = {os.path.basename(p) for p in outside if self._may_be_a_copy(p)}
         namesakes: dict[str, list[str]] = {}
-        for path in commit.files if outside else ():
-            if (name := os.path.basename(path)) in names and not _NOT_INSTALLED.search(path):
+        for path in commit.files if names else ():
+            if (name := path.rpartition("/")[2]) in names and not _NOT_INSTALLED.search(path):
                 namesakes.setdefault(name, []).append(path)
         found = dict(leads)
         for path in outside:
@@ -124,6 +124,9 @@ class ForeignCode:
                 yield Foreign(path, COPY, (copy, found[copy]) if usable else None)
             elif self._from_tree(path) or self._is_archive_of(commit, path):
                 yield Foreign(path, COPY)
+
+    def _may_be_a_copy(self, path: str) -> bool:
+        return path.endswith(".py") or os.path.dirname(path) in self._programs
 
     def _user_has(self, own: str) -> bool:
         return bool(self._local.tree) and os.path.exists(self._local.path(own))
@@ -144,13 +147,11 @@ class ForeignCode:
 
     def _lead(self, commit: Commit, path: str, namesakes: Iterable[str]) -> Lead | None:
         """A file is a copy if it has the same module name as the commit's, and like content."""
-        if not namesakes:
+        if not (namesakes and self._may_be_a_copy(path)):
             return None
         if os.path.dirname(path) in self._programs:
             alike = (own for own in namesakes if self._is_copy(commit, path, own))
             return next(((path, own) for own in alike), None)
-        if not path.endswith(".py"):
-            return None
         root = self._import_root(os.path.dirname(path))
         module = os.path.relpath(path, root)
         top = module.partition("/")[0]

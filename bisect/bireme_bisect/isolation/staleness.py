@@ -37,7 +37,8 @@ def changed_source(
     alike = (name for name in changed if _named_after(path, name))
     if is_binary(f"{tree}/{path}"):
         return next(filter(COMPILED.search, changed), None) or next(alike, None)
-    if is_build_folder(f"{tree}/{path.partition('/')[0]}"):
+    is_code = path.endswith((".py", ".sh")) or os.access(f"{tree}/{path}", os.X_OK)
+    if is_code and is_build_folder(f"{tree}/{path.partition('/')[0]}"):
         return next(alike, changed[0])
     makers = _makers(repository, os.path.basename(path))
     texts = [_head(f"{tree}/{name}") for name in (*([path] if ignored else []), *makers)]

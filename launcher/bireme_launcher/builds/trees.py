@@ -92,7 +92,8 @@ class Tree:
                     os.chmod(os.path.dirname(entry.path), 0o755)
                     remove(entry.path)
         # An empty folder left by another commit would be a namespace package to Python.
-        needed = {os.path.join(self.root, path.rpartition("/")[0]) for path in self.files}
+        parents = {path.rpartition("/")[0] for path in self.files}
+        needed = {os.path.join(self.root, parent) for parent in parents}
         for folder in reversed(folders):
             if folder not in needed:
                 with contextlib.suppress(OSError):

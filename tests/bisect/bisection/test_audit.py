@@ -59,6 +59,12 @@ def test_what_runs_make_for_themselves_is_not_lent():
     assert bench.witness(BUG).loan.supplied == ("data",)
 
 
+def test_a_search_that_gives_up_at_its_first_end_still_gets_a_witness():
+    bench = Bench("data")
+    bench.run("bad", LACK, wanted=("data",))
+    assert [hearing.at for hearing in bench.audit.pending({}, concluded=True)] == ["bad"]
+
+
 def test_a_file_is_supplied_only_if_it_changes_the_result():
     for failure, supplied, evidence in ((BUG, (), 2), (LACK, ("data",), 0)):
         bench = Bench("data", "notes")
