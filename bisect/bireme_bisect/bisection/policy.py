@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from bireme_bisect.bisection.audit import Audit, Hearing
-from bireme_bisect.bisection.checks import code, user_files
+from bireme_bisect.bisection.checks import caches, code, user_files
 from bireme_bisect.bisection.checks.noise import noise_check
 from bireme_bisect.bisection.checks.runs import TracedRuns
 from bireme_bisect.bisection.checks.suites import tests_check
@@ -287,7 +287,8 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             )
             yield from (code.code_check(runs), code.environment_check(runs), code.build_check(runs))
             yield from (user_files.witness_check(runs), user_files.ignored_files_check(runs))
-            yield from [code.culprit_check(runs)] if culprits else []
+            yield caches.caches_check(runs)
+            yield from [code.culprit_check(runs)] if result.outcome == "found" else []
             read = None if runs.gap else runs.read_at((*runs.near, commits.ends.new))
         yield from self._space.checks(culprits, read)
         leader = self._hypotheses.leader

@@ -65,12 +65,24 @@ def by_sought_test(by_logs: list[Judged], rules: Rules, target: Target | None) -
     ]
     # As with signatures, an error that a passing end has too is no drifted form of the target's.
     known = {e for t, case in failed if t.at in rules.passing for e in case.errors}
-    others = (e for _, case in failed for e in case.errors if e not in known)
-    errors = drifted(target.sought.case.errors[:1], others)
+    forms = (e for _, case in failed for e in case.errors if e not in known)
+    errors = drifted(target.sought.case.errors[:1], forms)
+
+    # These have failed in the same run as ours, so none is ours under another name.
+    beside = {
+        test for t, case in failed if t.failure for test in t.failure.tests if test != case.id
+    }
+    # Such a commit shows its passes and hides its failures, as with a test that is marked to fail.
+    hiding = {t.at: s for t in trials if t.testimony and (s := seen[t.testimony]).state == "unrun"}
 
     def by_test(j: Judged, sighting: Sighting) -> Judged:
         assert target.sought
         trial, case, own = j.trial, sighting.case, target.sought.case
+        if sighting.state == "passed" and trial.at in hiding:
+            return _unrun(replace(trial, state="succeeded"), hiding[trial.at])
+        others = trial.failure.tests if trial.failure and j.verdict is Verdict.WASTED else ()
+        if sighting.state == "unknown" and sighting.finished and others and beside >= {*others}:
+            return Judged(trial, Verdict.PASS)
         if sighting.state == "unknown" or (target.test is None and j.verdict is Verdict.FAIL):
             return j
         if sighting.state == "passed" or (case and case.passes and trial.state == "succeeded"):

@@ -61,9 +61,10 @@ class Isolator:
             self.local, lambda: self._tracked, self._is_the_jobs, programs, visible=self._visible
         )
         if self._installer and self.environments and (why := cannot_mount(home())):
+            active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
             raise InputError(
-                f"`{self._installer}` would install each commit into your own virtualenv or "
-                f"Python ({self.environments[0]}), and leave it so. "
+                f"`{self._installer}` would install each commit into your own "
+                f"{f'virtualenv, {active}' if active else 'Python'}, and leave it so. "
                 f"Runs cannot have a private layer over it here: {why}.",
                 INSTALL_ELSEWHERE,
             )

@@ -23,6 +23,14 @@ _WRITES = re.compile(
 _HEAD = 1 << 16
 
 
+def is_stamp(path: str) -> bool:
+    return bool(_STAMP.search(path))
+
+
+def is_prose(path: str) -> bool:
+    return bool(_PROSE.search(path))
+
+
 def changed_source(
     repository: Repository, path: str, changed: Collection[str], *, ignored: bool = True
 ) -> str | None:
@@ -30,8 +38,8 @@ def changed_source(
 
     A file that git does not ignore is most often the user's test, which mentions what it tests.
     """
-    changed = sorted(name for name in changed if not _PROSE.search(name))
-    if not changed or _STAMP.search(path):
+    changed = sorted(name for name in changed if not is_prose(name))
+    if not changed or is_stamp(path):
         return None
     tree = repository.tree or ""
     alike = (name for name in changed if _named_after(path, name))
@@ -66,7 +74,7 @@ def _makers(repository: Repository, name: str) -> set[str]:
     return {
         path
         for path, _, line in rows
-        if not _PROSE.search(path) and (_RECIPE.search(path) or _WRITES.search(line))
+        if not is_prose(path) and (_RECIPE.search(path) or _WRITES.search(line))
     }
 
 

@@ -243,7 +243,7 @@ def _by_totals(case: Case, here: Report, there: Report) -> Sighting:
     if file in there.unrun_by_file:
         more = there.unrun_by_file[file] - here.unrun_by_file.get(file, 0)
     if more <= 0:
-        return Sighting("unknown")
+        return Sighting("unknown", finished=there.ran >= here.ran)
     return Sighting(
         "unrun",
         None,

@@ -115,3 +115,15 @@ def test_without_the_sandbox_the_result_says_what_is_unknown(bisect, project):
     unchecked = {check["name"] for check in result["checks"] if check["state"] == "unchecked"}
     assert culprits(result) == [project["c5"]]
     assert {"code", "environment", "culprit"} <= unchecked
+
+
+@pytest.mark.parametrize(("folder", "warm"), [(".cache", True), ("scratch", False)])
+def test_the_commit_that_adds_a_cache_is_not_blamed_for_its_content(bisect, repo, folder, warm):
+    kept = repo.path.parent / folder / "rows"
+    cached = f"test -e {kept} || cp rows {kept}; grep -q good {kept}"
+    test = {True: cached, False: "grep -q good rows"}
+    repo.line(8, lambda i: {"rows": "good" if i < 5 else "bad", "t.sh": test[i >= 2]})
+    repo.write({f"../{folder}/{'rows' if warm else 'other'}": "bad"})
+    result = bisect(*ENDS, "--", "sh", "t.sh", code=1)
+    assert (result["culprits"], checks(result)["caches"]["state"]) == ([], "failed")
+    assert culprits(bisect(*ENDS, "--", f"rm -f {kept}; sh t.sh")) == [repo["c5"]]

@@ -79,7 +79,7 @@ def test_a_failure_of_our_checkout_is_not_the_regression(bisect, repo, need, fil
     result = bisect(*ENDS, *PYTHON)
     assert culprits(result) == [repo["c5"]]
     assert checks(result)["ignored_files"]["state"] == "unchecked"
-    assert f"your own {supplied}," in checks(result)["ignored_files"]["detail"]
+    assert f"your own copy of {supplied}" in checks(result)["ignored_files"]["detail"]
     assert result["runs"] == len(result["history"]) + len(result["set_aside"])
     assert repo.snapshot() == before
 
@@ -148,3 +148,15 @@ def test_an_ignored_file_that_nobody_has_is_named(bisect, repo, tmp_path, need):
     result = bisect(*flags, cwd=tmp_path, code=1)
     assert result["culprits"] == [] and "for want of pkg/made.py" in result["message"]
     assert culprits(bisect("--match", "made", *flags, cwd=tmp_path)) == [repo["c2"]]
+
+
+@needs_tracing
+@pytest.mark.parametrize("linked", [False, True])
+def test_the_commit_that_begins_to_use_prepared_data_is_not_blamed(bisect, repo, linked):
+    test = {False: "", True: "assert open('data/x').read() == 'good'"}
+    repo.line(8, lambda i: {".gitignore": "data/\n", "scale.py": f"{i < 5}", "t.py": test[i >= 2]})
+    repo.write({"../disk/x" if linked else "data/x": "bad"})
+    if linked:
+        (repo.path / "data").symlink_to(repo.path.parent / "disk")
+    result = bisect(*ENDS, *PYTHON, code=1)
+    assert result["culprits"] == [] and "reads your own data/x" in result["message"]

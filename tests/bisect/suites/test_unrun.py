@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from bireme_bisect.bisection import suite_check
+from bireme_bisect.bisection.checks import suites as suite_check
 from bireme_bisect.bisection.result import BisectResult, Culprit
 from support.suites import PYTEST, PYTHON, UNITTEST
 
@@ -263,3 +263,25 @@ def test_runs_of_an_earlier_release_are_judged_by_exit_code_beside_new_ones(benc
         "old": "pass",
         "new": "test_a.T.test_rows was skipped (no)",
     }
+
+
+def test_the_passes_of_a_commit_that_hides_its_failures_do_not_count(bench):
+    marked = "@pytest.mark.xfail\n"
+    history(bench, PYTEST, {"bad": suite(), "good": suite(3)})
+    assert history(bench, PYTEST, {"flaky": suite(3, before=marked)})["flaky"] == "pass"
+    history(bench, PYTEST, {"flaky": suite(before=marked)})
+    assert [j.unrun for j in bench.judged() if j.trial.at == "flaky"] == [True, True]
+
+
+def test_a_summary_in_which_only_a_known_other_test_fails_is_a_pass(bench):
+    other = "    def test_label(self): raise KeyError\n"
+    commits = {
+        "bad": units(),
+        "good": units(3),
+        "both": units(more=other),
+        "other": units(3, more=other),
+        "renamed": units(name="test_count", check=7),
+    }
+    verdicts = history(bench, UNITTEST, commits, watched=False)
+    assert (verdicts["both"], verdicts["other"]) == ("fail", "pass")
+    assert verdicts["renamed"] != "pass"

@@ -9,9 +9,6 @@ from bireme_bisect.isolation.foreign_code import TREE
 from bireme_bisect.isolation.isolator import INSTALL_ELSEWHERE
 from bireme_bisect.isolation.staleness import COMPILED
 
-# The traces of so many commits are searched for what they left behind.
-_MOST_COMMITS = 40
-
 
 def code_check(runs: TracedRuns) -> Check:
     if found := runs.audit.foreign():
@@ -71,13 +68,6 @@ def _written_outside(runs: TracedRuns) -> set[str]:
 
 def build_check(runs: TracedRuns) -> Check:
     ends = runs.commits.ends
-    if left := _left_by_other_commits(runs):
-        return Check(
-            "build",
-            "unchecked",
-            f"Runs read {some(left)}, which a run of another commit wrote. "
-            "If that depends on the commit, have the job keep it in the checkout.",
-        )
     if runs.request.job.setup:
         if runs.gap:
             unknown = "What the setup writes outside $BIREME_PREFIX may be another commit's"
@@ -92,17 +82,6 @@ def build_check(runs: TracedRuns) -> Check:
             "If the job depends on that code, build it with --setup.",
         )
     return Check("build", "ok", "The job has no setup, so no build was reused.")
-
-
-def _left_by_other_commits(runs: TracedRuns) -> set[str]:
-    """Files outside the checkout through which other commits reach the deciding runs."""
-    near = runs.near
-    tried = [*dict.fromkeys(trial.at for trial in runs.trials)][:_MOST_COMMITS] if near else []
-    parts = {at: [traces.replicas for traces in runs.traces(at)] for at in {*tried, *near}}
-    written = set().union(*(run.written for at in tried for run in parts[at]))
-    own = {at: set().union(*(run.written for run in parts[at])) for at in near}
-    taken = {path for at in near for run in parts[at] for path in run.read - own[at]}
-    return {p for p in taken & written if p.startswith("/") and "__pycache__" not in p}
 
 
 def culprit_check(runs: TracedRuns) -> Check:

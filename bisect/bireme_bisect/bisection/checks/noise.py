@@ -28,6 +28,12 @@ def noise_check(hypotheses: HypothesisSet) -> Check:
     detail = f"Results varied at {varied} of the {len(repeated)} run more than once."
     if not varied:
         detail = f"Repeats always gave the same result ({len(repeated)} run more than once)."
+        if (target := hypotheses.leader.target) and target.failure.kind == "expectation":
+            detail += (
+                " With a fixed seed, a harmless commit can move a number across a bound. "
+                "--metric allows for that."
+            )
+            return Check("noise", "unchecked", detail)
     elif state.noise:
         detail = f"Repeats vary by about {state.noise:.2g}."
     if state.scatter:

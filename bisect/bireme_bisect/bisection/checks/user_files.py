@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
 from bireme_bisect.bisection.audit import Hearing, seen
 from bireme_bisect.bisection.checks.runs import TracedRuns, some
 from bireme_bisect.check import Check, Objection
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.products import is_binary
-from bireme_bisect.isolation.staleness import changed_source
+from bireme_bisect.isolation.staleness import changed_source, is_prose, is_stamp
 
 # Of the user's files that a run read, so many are examined.
 _MOST_EXAMINED = 20
@@ -77,14 +78,17 @@ def ignored_files_check(runs: TracedRuns) -> Check:
             + (suspect if runs.culprits else ""),
             f"Build it for each commit with --setup. If it suits them all, --pin {stale[0]}.",
         )
-    programs = (path for path in used if is_binary(runs.local.path(path)))
-    entries = filter(None, map(runs.local.entry_of, used))
-    if shared := {*supplied, *entries, *(p for p in programs if not runs.local.entry_of(p))}:
+    if first_use := _first_use(runs):
+        return first_use
+    # An untracked script is most often the user's own test.
+    untracked = runs.commits.overlay.files
+    shared = {path for path in used if path not in untracked or is_binary(runs.local.path(path))}
+    if shared := shared or set(supplied):
         return Check(
             "ignored_files",
             "unchecked",
-            f"Every commit used your own {some(shared)}, which git does not track. "
-            "If it is made from the project's files, build it with --setup.",
+            f"Runs used your own copy of {some(shared)}, which git does not track. "
+            "If it is made from the project's files, make it for each commit with --setup.",
         )
     return Check("ignored_files", "ok", "No run needed a file that only your tree has.")
 
@@ -110,6 +114,24 @@ def _never_there(runs: TracedRuns) -> Objection | None:
     return None
 
 
+def _first_use(runs: TracedRuns) -> Objection | None:
+    """The commit that begins to read a file looks guilty of whatever later went into it."""
+    head, untracked = runs.isolator.head, runs.commits.overlay.files
+    for culprit, parents in runs.culprits.items() if head and not runs.gap else ():
+        sides = [_users_files(runs, [culprit]), _users_files(runs, parents)]
+        failing, passing = reversed(sides) if runs.request.options.fix else sides
+        first = {path for path in failing - passing if path not in untracked and not is_stamp(path)}
+        if first and not all(map(is_prose, runs.changed(culprit, head or culprit))):
+            return Objection(
+                "ignored_files",
+                "failed",
+                f"{culprit[:7]} changes whether the job reads your own {some(first)}, which no "
+                "commit has. If other commits' code made that, they may be to blame instead.",
+                f"Make it for each commit with --setup. If it suits them all, --pin {min(first)}.",
+            )
+    return None
+
+
 def _users_files(runs: TracedRuns, commits: Sequence[str]) -> set[str]:
     """What runs of these commits read of the user's ignored and untracked files."""
     local, overlay, supplied = runs.local, runs.commits.overlay, runs.audit.given.supplied
@@ -122,7 +144,11 @@ def _users_files(runs: TracedRuns, commits: Sequence[str]) -> set[str]:
                 path = os.path.relpath(path, local.tree)
             entry = local.entry_of(path)
             lent = entry and (in_tree or entry in supplied) and not local.is_environment(entry)
-            if lent or (path in overlay.files and not overlay.pinned(path)):
+            # It may also lie behind an untracked link.
+            untracked = any(
+                p in overlay.files for p in (path, *map(str, PurePosixPath(path).parents))
+            )
+            if lent or (untracked and not overlay.pinned(path)):
                 used.add(path)
     return {path for path in used if "__pycache__/" not in path}
 

@@ -1,0 +1,76 @@
+"""Whether one commit's results can have reached another's runs through a file outside the tree."""
+
+import os
+import re
+
+from bireme_bisect.bisection.checks.runs import TracedRuns, some
+from bireme_bisect.check import Check, Objection
+from bireme_bisect.git.paths import inside
+from bireme_launcher.builds.heuristics import download_caches
+
+_NAME = "caches"
+# The traces of so many commits are searched for what they left behind.
+_MOST_COMMITS = 40
+_IN_A_CACHE = re.compile(r"(?<![a-z])caches?(?![a-z])[^/]*/", re.I)
+# Installed software, and what its own tools keep by content or by version.
+_NO_RESULT = re.compile(
+    r"^/(usr|var/cache|etc)/|-packages/|/lib/python|/bin/|pyvenv\.cfg$|__pycache__/|\.pytest_cache/"
+    r"|/\.?(huggingface/hub|torch/hub|keras|triton|nv|fontconfig|matplotlib|torchinductor_\w+)/"
+)
+
+
+def caches_check(runs: TracedRuns) -> Check:
+    if runs.gap:
+        return Check(_NAME, "unchecked", f"What runs share is unknown, since {runs.gap}.")
+    taken = _taken(runs)
+    for culprit, parents in runs.culprits.items():
+        sides = [taken[culprit], set().union(*(taken[parent] for parent in parents))]
+        failing, passing = reversed(sides) if runs.request.options.fix else sides
+        if first := failing - passing:
+            return Objection(
+                _NAME,
+                "failed",
+                f"{culprit[:7]} changes whether the job reads {some(first)}, which an earlier run "
+                "left there. So it may only expose another commit's result.",
+                "Have the command delete it first, or keep it in the checkout. If you know that it "
+                "suits every commit, add --no-sandbox.",
+            )
+    if shared := set().union(*taken.values()):
+        return Check(
+            _NAME,
+            "unchecked",
+            f"Runs read {some(shared)}, which an earlier run left there. "
+            "If it depends on the commit, have the command delete it first.",
+        )
+    return Check(_NAME, "ok", "No run was seen to read what an earlier one left behind.")
+
+
+def _taken(runs: TracedRuns) -> dict[str, set[str]]:
+    """For each deciding commit, the cached files that its runs read and did not write.
+
+    The user's own runs are not traced, so what they left is known only by its folder's name.
+    """
+    ends = runs.commits.ends
+    near = runs.near or [ends.new, *ends.old]
+    tried = [*dict.fromkeys(trial.at for trial in runs.trials)][:_MOST_COMMITS]
+    written = set().union(*(t.replicas.written for at in tried for t in runs.traces(at)))
+    is_download, home = download_caches(os.environ), os.environ.get("XDG_CACHE_HOME")
+    # The whole project may lie in a folder of such a name.
+    around = os.path.dirname(runs.local.tree) or "/"
+
+    def is_cached(path: str) -> bool:
+        below = path[len(os.path.commonpath((path, around))) :]
+        named = _IN_A_CACHE.search(below) or (home and inside(path, home))
+        return bool(path in written or named) and not (_NO_RESULT.search(path) or is_download(path))
+
+    return {
+        at: {
+            path
+            for traces in runs.traces(at)
+            for path in traces.replicas.read - traces.replicas.written - traces.setup.written
+            if path.startswith("/")
+            and not inside(path, runs.local.tree or "\0")
+            and is_cached(path)
+        }
+        for at in near
+    }
