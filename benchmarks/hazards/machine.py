@@ -9,7 +9,6 @@ from pathlib import Path
 
 from . import project
 from .plan import Files, Plan
-from .project import REPORT
 
 GIT_CONFIG = """\
 [user]
@@ -81,12 +80,10 @@ def create(plan: Plan, head: int, fresh: bool = False) -> list[str]:
 
 def snapshot(plan: Plan) -> dict[str, object]:
     """All that a bisect must leave as it was. Python may cache bytecode wherever it imports."""
-    # A wrapper that enters the user's tree writes there once, before a trace can show that it does.
-    own = {"__pycache__", *((".pytest_cache", REPORT) if "in-project" in plan.wrappers else ())}
     found: dict[str, object] = {}
     for root in (plan.tree.parent, plan.venv):
         for path in root.rglob("*"):
-            if own.intersection(path.parts):
+            if "__pycache__" in path.parts:
                 continue
             if path.is_symlink():
                 content = os.readlink(path)

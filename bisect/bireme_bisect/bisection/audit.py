@@ -7,7 +7,7 @@ that it used, and the search starts again.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from bireme_bisect.bisection.trial import Trial
@@ -97,7 +97,7 @@ class Audit:
             t
             for t in trials
             if t.witness and t.counts
-            if (seen(t).given.leads, seen(t).given.layered) == (given.leads, given.layered)
+            if replace(seen(t).given, supplied=given.supplied, edits=()) == given
         ]
 
     def _called_for(self) -> Amendments:
@@ -108,6 +108,8 @@ class Audit:
         layered = {folder for _, folder in self.refused()}
         if leads - {*self.given.leads} or layered - {*self.given.layered}:
             return Amendments(leads=tuple(leads), layered=tuple(layered))
+        if not self.given.writes_tree and any(seen(trial).refused_in_tree for trial in trials):
+            return Amendments(writes_tree=True)
         hearings = filter(None, map(self.hearing, {witness.at for witness in self._witnesses}))
         return Amendments(tuple({entry for h in hearings for entry in self._to_supply(h)}))
 

@@ -78,6 +78,14 @@ class Isolator:
         return environments(paths, os.environ, ours, installs=bool(self._installer))
 
     @functools.cached_property
+    def _guarded(self) -> tuple[str, ...]:
+        """The user's environments, .git, and the folders that untracked links lead out to."""
+        links = (os.path.join(self._overlay.folder, path) for path in self._overlay.files)
+        out = (link for link in links if os.path.islink(link) and os.readlink(link).startswith("/"))
+        folders = (self.repository.common_dir, *filter(os.path.isdir, out))
+        return (*self.environments, *map(os.path.realpath, folders)) if self._visible else ()
+
+    @functools.cached_property
     def head(self) -> str | None:
         """The commit at which the user's tree stands."""
         return self.repository.find("HEAD") if self.local.tree else None
@@ -147,8 +155,9 @@ class Isolator:
         if led and not any(inside(kept, tree) for kept in self._redirect.kept):
             # Or a job that builds there would leave other commits' products in the user's tree.
             layered = {tree, *(folder for folder in layered if not inside(folder, tree))}
-        git = [os.path.realpath(self.repository.common_dir)] if self._visible else []
-        protected = (*self.environments, *placed.linked, *git)
+        protected = (*self._guarded, *placed.linked)
+        if tree and self._visible and not given.writes_tree:
+            protected += (tree,)
         sandbox = Sandbox(
             trace_setup=True,
             trace_replicas=tracing != "nothing",
@@ -185,7 +194,13 @@ class Isolator:
             compared = (own if gap else own & read) - written
             edited = [path for path in compared if self._differs(path, checkout.root)]
         refused = traces.setup.refused | traces.replicas.refused
-        guarded = (*self.environments, *(os.path.realpath(local.path(e)) for e in given.supplied))
+        lent = (os.path.realpath(local.path(entry)) for entry in given.supplied)
+        guarded = {
+            root for root in (*self._guarded, *lent) if any(inside(p, root) for p in refused)
+        }
+        unguarded = (path for path in refused if not any(inside(path, root) for root in guarded))
+        # Git gets on without its optional locks, and nothing else may be written there.
+        git = os.path.realpath(self.repository.common_dir)
         return Seen(
             given,
             wanted=tuple(sorted(wanted.difference(given.supplied))),
@@ -194,7 +209,8 @@ class Isolator:
             made=tuple(sorted(made)),
             edited=tuple(sorted(edited)),
             foreign=tuple(self._foreign.find(Commit(checkout.root, own), traces, given.leads)),
-            refused=tuple(root for root in guarded if any(inside(path, root) for path in refused)),
+            refused=tuple(sorted(guarded - {git})),
+            refused_in_tree=any(inside(path, local.tree or "\0") for path in unguarded),
             gap=gap,
             lacks=lacks,
         )

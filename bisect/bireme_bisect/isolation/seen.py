@@ -20,6 +20,8 @@ class Amendments:
     layered: tuple[str, ...] = ()
     # For a witness: tracked files, as they are in the user's tree.
     edits: tuple[str, ...] = ()
+    # The job means to write into the user's tree, by an absolute path, and so it may.
+    writes_tree: bool = False
 
     def __or__(self, other: "Amendments") -> "Amendments":
         return Amendments(
@@ -27,6 +29,7 @@ class Amendments:
             tuple(sorted({*self.leads, *other.leads})),
             tuple(sorted({*self.layered, *other.layered})),
             tuple(sorted({*self.edits, *other.edits})),
+            self.writes_tree or other.writes_tree,
         )
 
 
@@ -57,6 +60,7 @@ class Seen:
     foreign: tuple[Foreign, ...] = ()
     # Protected folders that it tried to write to.
     refused: tuple[str, ...] = ()
+    refused_in_tree: bool = False
     # Why the files that it opened are not all known.
     gap: str | None = None
     # A file that git ignores, and for want of which it failed.

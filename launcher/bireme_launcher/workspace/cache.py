@@ -72,7 +72,9 @@ class Cache:
                 if (path := lock.with_suffix("")).is_dir():
                     record = read_note(path / "build.json") if kind == "builds" else None
                     size = record["size"] if record else disk_use(path)
-                    found.append((lock.stat().st_mtime, size, kind, path))
+                    # A spool goes with its lock when its run ends.
+                    with contextlib.suppress(FileNotFoundError):
+                        found.append((lock.stat().st_mtime, size, kind, path))
         excess = sum(size for _, size, _, _ in found) - limit
         for _, size, kind, path in sorted(found):
             if excess > 0 and (hold := self.hold(kind, path.name)):

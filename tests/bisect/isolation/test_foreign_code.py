@@ -127,3 +127,23 @@ def test_the_commit_that_adds_a_cache_is_not_blamed_for_its_content(bisect, repo
     result = bisect(*ENDS, "--", "sh", "t.sh", code=1)
     assert (result["culprits"], checks(result)["caches"]["state"]) == ([], "failed")
     assert culprits(bisect(*ENDS, "--", f"rm -f {kept}; sh t.sh")) == [repo["c5"]]
+
+
+@needs_mounts
+def test_a_job_that_enters_the_users_tree_leaves_nothing_there(bisect, repo):
+    files = {"t.sh": f"cd {repo.path} && echo ran > log; sh src/test"}
+    repo.line(8, lambda i: {**files, "src/test": f"exit {int(i >= 5)}"})
+    before = repo.snapshot()
+    assert culprits(bisect(*ENDS, "--", "sh", "t.sh")) == [repo["c5"]]
+    assert repo.snapshot() == before
+
+
+def test_a_job_may_keep_its_output_in_the_users_tree(bisect, repo):
+    test = f"echo $BIREME_COMMIT >> {repo.path}/out/log && exit"
+    repo.line(8, lambda i: {".gitignore": "out/\n", "t.sh": f"{test} {int(i >= 5)}"})
+    (repo.path / "out").mkdir()
+    result = bisect(*ENDS, "--", "sh", "t.sh")
+    assert culprits(result) == [repo["c5"]]
+    assert {run["at"] for run in result["history"]} <= {
+        *(repo.path / "out/log").read_text().split()
+    }

@@ -160,3 +160,13 @@ def test_the_commit_that_begins_to_use_prepared_data_is_not_blamed(bisect, repo,
         (repo.path / "data").symlink_to(repo.path.parent / "disk")
     result = bisect(*ENDS, *PYTHON, code=1)
     assert result["culprits"] == [] and "reads your own data/x" in result["message"]
+
+
+@needs_mounts
+def test_a_setup_does_not_write_through_an_untracked_link(bisect, repo):
+    repo.line(8, lambda i: {"state": "good" if i < 5 else "bad"})
+    repo.write({"../disk/x": "mine"})
+    (repo.path / "data").symlink_to(repo.path.parent / "disk")
+    flags = ("--deterministic", "--setup", "cp state data/x", "--", "grep", "good", "data/x")
+    assert culprits(bisect(*ENDS, *flags)) == [repo["c5"]]
+    assert (repo.path / "data/x").read_text() == "mine"

@@ -83,7 +83,8 @@ def ignored_files_check(runs: TracedRuns) -> Check:
     # An untracked script is most often the user's own test.
     untracked = runs.commits.overlay.files
     shared = {path for path in used if path not in untracked or is_binary(runs.local.path(path))}
-    if shared := shared or set(supplied):
+    shared = shared or {entry for entry in supplied if not runs.local.is_environment(entry)}
+    if shared := {path for path in shared if "-info/" not in f"{path}/"}:
         return Check(
             "ignored_files",
             "unchecked",
