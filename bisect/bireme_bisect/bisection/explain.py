@@ -67,7 +67,8 @@ class Explainer:
                 "skips",
                 f"Untestable {self._things} hide the change: it is one of "
                 f"{count if self._options.all else state.left}.",
-                "Make them testable (--pin brings a file from today), or judge by their diffs."
+                "Make them testable (--patch applies a fix, and --pin brings a file from today), "
+                "or judge by their diffs."
                 if self._result.repo
                 else "The other failures below say why they could not be tested.",
             )

@@ -288,7 +288,8 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             yield from (code.code_check(runs), code.environment_check(runs), code.build_check(runs))
             yield from (user_files.witness_check(runs), user_files.ignored_files_check(runs))
             yield caches.caches_check(runs)
-            yield from [code.culprit_check(runs)] if result.outcome == "found" else []
+            if result.outcome == "found":
+                yield code.culprit_check(runs, self._rules.reports)
             read = None if runs.gap else runs.read_at((*runs.near, commits.ends.new))
         yield from self._space.checks(culprits, read)
         leader = self._hypotheses.leader

@@ -147,3 +147,11 @@ def test_a_job_may_keep_its_output_in_the_users_tree(bisect, repo):
     assert {run["at"] for run in result["history"]} <= {
         *(repo.path / "out/log").read_text().split()
     }
+
+
+def test_a_commit_that_restores_a_test_is_not_blamed_when_no_report_is_seen(bisect, repo):
+    test = "import unittest, lib\nclass T(unittest.TestCase):\n {}\n def test(self): assert lib.OK"
+    mark = {True: "@unittest.skip('')", False: ""}
+    repo.line(8, lambda i: {"lib.py": f"OK = {i < 3}", "test_a.py": test.format(mark[2 <= i < 6])})
+    result = bisect(*ENDS, "--", "PYTHONPATH=. python -m unittest > log 2>&1", code=1)
+    assert result["culprits"] == [] and "changes only test_a.py" in result["message"]

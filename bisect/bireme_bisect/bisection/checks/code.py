@@ -1,6 +1,7 @@
 """Whether runs used their own commit's code and build, and left the user's environment alone."""
 
 import os
+import re
 
 from bireme_bisect.bisection.checks.runs import TracedRuns, some
 from bireme_bisect.check import Check, Objection
@@ -8,6 +9,11 @@ from bireme_bisect.git.paths import inside
 from bireme_bisect.isolation.foreign_code import TREE
 from bireme_bisect.isolation.isolator import INSTALL_ELSEWHERE
 from bireme_bisect.isolation.staleness import COMPILED
+from bireme_bisect.suites.sightings import tally
+from bireme_bisect.suites.store import Reports
+
+_TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py|pytest\.ini|tox\.ini)|_tests?\.\w+$")
+_RUNNERS = ("/_pytest/main.py", "/unittest/__main__.py")
 
 
 def code_check(runs: TracedRuns) -> Check:
@@ -84,7 +90,7 @@ def build_check(runs: TracedRuns) -> Check:
     return Check("build", "ok", "The job has no setup, so no build was reused.")
 
 
-def culprit_check(runs: TracedRuns) -> Check:
+def culprit_check(runs: TracedRuns, reports: Reports | None) -> Check:
     for culprit, parents in runs.culprits.items():
         if runs.gap or not runs.traces(culprit):
             why = runs.gap or "none of its runs was traced"
@@ -100,4 +106,21 @@ def culprit_check(runs: TracedRuns) -> Check:
                 f"({some(changed) or 'it is empty'}). Unless the job only lists files or asks "
                 "git, doubt this answer.",
             )
+        touched = changed & read
+        if touched and all(map(_TEST_FILE.search, touched)):
+            passes = [t for t in runs.trials if t.at in (culprit, *parents) and not t.failure]
+            if not any(reports and t.report and tally(reports, t.report).runner for t in passes):
+                return _only_tests(runs, culprit, touched)
     return Check("culprit", "ok", "The run read a file that the culprit changes.")
+
+
+def _only_tests(runs: TracedRuns, culprit: str, touched: set[str]) -> Check:
+    detail = (
+        f"Of the files that its run read, {culprit[:7]} changes only {some(touched)}, and no test "
+        "report shows what ran. It may only add, skip or restore the test."
+    )
+    loaded = (path for traces in runs.traces(culprit) for path in traces.replicas.read)
+    if any(path.endswith(_RUNNERS) for path in loaded):
+        hint = "Keep PYTHONPATH (PYTHONPATH=.:$PYTHONPATH), or let the runner print to the log."
+        return Objection("culprit", "failed", detail, hint)
+    return Check("culprit", "unchecked", f"{detail} --pin runs one version of it throughout.")

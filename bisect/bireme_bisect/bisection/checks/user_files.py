@@ -36,7 +36,7 @@ def witness_check(runs: TracedRuns) -> Check:
     head, ends = runs.isolator.head, runs.commits.ends
     if head not in (*ends.old, ends.new) or runs.isolator.patched:
         why = "your tree stands at neither end" if head else "there is no tree of yours"
-        why = "they are patched" if head and runs.isolator.patched else why
+        why = "--patch makes them differ" if head and runs.isolator.patched else why
         return Check("witness", "unchecked", f"No checkout was compared with yours: {why}.")
     if heard := [runs.id(h.witnesses[-1]) for h in runs.hearings if h.loan != runs.audit.given]:
         return Check("witness", "ok", f"Your own files change nothing (run {some(heard)}).")
