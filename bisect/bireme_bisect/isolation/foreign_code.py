@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from bireme_bisect.git.command import Git
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.products import is_binary
 from bireme_bisect.isolation.local_files import LocalFiles
 from bireme_bisect.isolation.seen import Foreign, Lead
 from bireme_launcher.store.trace import Traces
 
-TREE, COPY = "your own tree", "an installed copy"
+TREE, CLONE, COPY = "your own tree", "another clone", "an installed copy"
 
 _SITE = re.compile(r".*/(?:site|dist)-packages(?=/)")
 # What a repository holds there is not what it installs.
@@ -45,12 +46,17 @@ class ForeignCode:
         tracked: Callable[[], Collection[str]],
         exempt: Callable[[str], bool],
         programs: Collection[str],
+        known_commit: str,
         *,
         visible: bool,
     ) -> None:
         self._local, self._tracked, self._exempt = local, tracked, exempt
         self._programs, self._visible = programs, visible
         self._import_root = functools.cache(self._import_root_of)
+        self._clone: Callable[[str], str] = functools.cache(self._clone_of)
+        self._has_history = functools.cache(
+            lambda clone: Git(clone).ask("cat-file", "-e", known_commit) is not None
+        )
         self._installed = functools.cache(self._installed_in)
 
     def find(self, commit: Commit, traces: Traces, leads: Collection[Lead]) -> list[Foreign]:
@@ -124,6 +130,19 @@ class ForeignCode:
                 yield Foreign(path, COPY, (copy, found[copy]) if usable else None)
             elif self._from_tree(path) or self._is_archive_of(commit, path):
                 yield Foreign(path, COPY)
+            elif lead := self._in_another_clone(commit, path):
+                yield Foreign(path, CLONE, lead)
+
+    def _in_another_clone(self, commit: Commit, path: str) -> Lead | None:
+        clone = self._clone(os.path.dirname(path)) if self._visible else ""
+        own = path[len(clone) + 1 :]
+        differs = clone and own in commit.files and not same_content(path, f"{commit.root}/{own}")
+        return (path, own) if differs and self._has_history(clone) else None
+
+    def _clone_of(self, folder: str) -> str:
+        if folder == "/" or os.path.exists(f"{folder}/.git"):
+            return folder.rstrip("/")
+        return self._clone(os.path.dirname(folder))
 
     def _may_be_a_copy(self, path: str) -> bool:
         return path.endswith(".py") or os.path.dirname(path) in self._programs

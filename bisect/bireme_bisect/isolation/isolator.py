@@ -58,7 +58,12 @@ class Isolator:
         self._named = [os.path.join(job.workdir, os.path.expanduser(w)) for w in words if "/" in w]
         programs = {*map(os.path.realpath, os.environ.get("PATH", "").split(":"))}
         self._foreign = ForeignCode(
-            self.local, lambda: self._tracked, self._is_the_jobs, programs, visible=self._visible
+            self.local,
+            lambda: self._tracked,
+            self._is_the_jobs,
+            programs,
+            commits.ends.old[0],
+            visible=self._visible,
         )
         if self._installer and self.environments and (why := cannot_mount(home())):
             active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")

@@ -155,3 +155,11 @@ def test_a_commit_that_restores_a_test_is_not_blamed_when_no_report_is_seen(bise
     repo.line(8, lambda i: {"lib.py": f"OK = {i < 3}", "test_a.py": test.format(mark[2 <= i < 6])})
     result = bisect(*ENDS, "--", "PYTHONPATH=. python -m unittest > log 2>&1", code=1)
     assert result["culprits"] == [] and "changes only test_a.py" in result["message"]
+
+
+@needs_mounts
+def test_a_setting_that_is_read_from_another_clone(bisect, repo, tmp_path):
+    test = f"grep -q good {tmp_path}/other/setting"
+    repo.line(8, lambda i: {"setting": "good" if i < 5 else "bad", "t.sh": test * (i >= 2)})
+    repo.git("clone", "-q", ".", tmp_path / "other")
+    assert culprits(bisect(*ENDS, "--", "sh", "t.sh")) == [repo["c5"]]

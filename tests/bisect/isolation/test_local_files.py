@@ -151,10 +151,11 @@ def test_an_ignored_file_that_nobody_has_is_named(bisect, repo, tmp_path, need):
 
 
 @needs_tracing
-@pytest.mark.parametrize("linked", [False, True])
-def test_the_commit_that_begins_to_use_prepared_data_is_not_blamed(bisect, repo, linked):
+@pytest.mark.parametrize("kind", ["ignored", "linked", "untracked"])
+def test_the_commit_that_begins_to_use_prepared_data_is_not_blamed(bisect, repo, kind):
     test = {False: "", True: "assert open('data/x').read() == 'good'"}
-    repo.line(8, lambda i: {".gitignore": "data/\n", "scale.py": f"{i < 5}", "t.py": test[i >= 2]})
+    linked, rule = kind == "linked", "data/\n" * (kind != "untracked")
+    repo.line(8, lambda i: {".gitignore": rule, "scale.py": f"{i < 5}", "t.py": test[i >= 2]})
     repo.write({"../disk/x" if linked else "data/x": "bad"})
     if linked:
         (repo.path / "data").symlink_to(repo.path.parent / "disk")

@@ -6,7 +6,7 @@ import re
 from bireme_bisect.bisection.checks.runs import TracedRuns, some
 from bireme_bisect.check import Check, Objection
 from bireme_bisect.git.paths import inside
-from bireme_bisect.isolation.foreign_code import TREE
+from bireme_bisect.isolation.foreign_code import COPY
 from bireme_bisect.isolation.isolator import INSTALL_ELSEWHERE
 from bireme_bisect.isolation.staleness import COMPILED
 from bireme_bisect.suites.sightings import tally
@@ -26,7 +26,7 @@ def code_check(runs: TracedRuns) -> Check:
             f"Run {runs.id(trial)} did not test commit {trial.at[:7]}: from {foreign.source} "
             f"it used {foreign.path}, {why}.",
             "Have the job use a relative path or $BIREME_CHECKOUT."
-            if foreign.source == TREE
+            if foreign.source != COPY
             else "Uninstall that copy, or install each commit: --setup 'pip install .'.",
         )
     if runs.gap:
@@ -56,6 +56,9 @@ def environment_check(runs: TracedRuns) -> Check:
     written = _written_outside(runs)
     if installed := {path for path in written if "-packages/" in path and os.path.exists(path)}:
         return Check("environment", "failed", f"Runs installed {some(installed)}.")
+    theirs = {path for path in written if inside(path, runs.local.tree or "\0")}
+    if theirs and runs.audit.given.writes_tree:
+        return Check("environment", "failed", f"Runs wrote to your own {some(theirs)}.")
     return Check("environment", "ok", "No run changed your virtualenv or .git.")
 
 

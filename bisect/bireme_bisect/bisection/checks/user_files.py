@@ -9,6 +9,7 @@ from bireme_bisect.bisection.checks.runs import TracedRuns, some
 from bireme_bisect.check import Check, Objection
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.products import is_binary
+from bireme_bisect.isolation.environment import as_text
 from bireme_bisect.isolation.staleness import changed_source, is_prose, is_stamp
 
 # Of the user's files that a run read, so many are examined.
@@ -80,9 +81,15 @@ def ignored_files_check(runs: TracedRuns) -> Check:
         )
     if first_use := _first_use(runs):
         return first_use
-    # An untracked script is most often the user's own test.
-    untracked = runs.commits.overlay.files
-    shared = {path for path in used if path not in untracked or is_binary(runs.local.path(path))}
+    # An untracked script is most often the user's own test, but may be why nothing failed.
+    own = [as_text(role.command) for role in runs.request.job.roles.values()]
+    scripts = {
+        path
+        for path in used.intersection(runs.commits.overlay.files)
+        if not is_binary(runs.local.path(path))
+        if runs.culprits or any(os.path.basename(path) in command for command in own)
+    }
+    shared = used - scripts
     shared = shared or {entry for entry in supplied if not runs.local.is_environment(entry)}
     if shared := {path for path in shared if "-info/" not in f"{path}/"}:
         return Check(
@@ -117,11 +124,11 @@ def _never_there(runs: TracedRuns) -> Objection | None:
 
 def _first_use(runs: TracedRuns) -> Objection | None:
     """The commit that begins to read a file looks guilty of whatever later went into it."""
-    head, untracked = runs.isolator.head, runs.commits.overlay.files
+    head = runs.isolator.head
     for culprit, parents in runs.culprits.items() if head and not runs.gap else ():
         sides = [_users_files(runs, [culprit]), _users_files(runs, parents)]
         failing, passing = reversed(sides) if runs.request.options.fix else sides
-        first = {path for path in failing - passing if path not in untracked and not is_stamp(path)}
+        first = {path for path in failing - passing if not is_stamp(path)}
         if first and not all(map(is_prose, runs.changed(culprit, head or culprit))):
             return Objection(
                 "ignored_files",

@@ -138,6 +138,9 @@ def _lay(layer: Layer) -> None:
     if any(point.startswith(f"{folder}/") for point in _mount_points()):
         raise OSError(errno.EBUSY, "it would hide a disk that is mounted within")
     status = os.stat(folder)
+    # A user namespace knows only our own ids, and cannot copy up a file that has others.
+    if os.geteuid() and (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        raise OSError(errno.EOVERFLOW, "it belongs to another user or group")
     for path in (layer["upper"], layer["work"]):
         os.makedirs(path, exist_ok=True)
     # The top folder shows the mode and the owner of the upper one.
