@@ -30,7 +30,7 @@ def gated(tmp_path):
     """A test that logs its commits, and whose fourth run hangs."""
     log = tmp_path / "ran"
     log.touch()
-    script = f"cat number >> {log}; echo >> {log}; [ $(wc -l < {log}) != 4 ] || sleep 500; "
+    script = f"echo $(cat number) >> {log}; [ $(wc -l < {log}) != 4 ] || sleep 500; "
     return ("--", script + "grep -qx good state"), lambda: log.read_text().split()
 
 

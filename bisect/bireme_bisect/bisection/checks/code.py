@@ -111,8 +111,9 @@ def culprit_check(runs: TracedRuns, reports: Reports | None) -> Check:
             )
         touched = changed & read
         if touched and all(map(_TEST_FILE.search, touched)):
-            passes = [t for t in runs.trials if t.at in (culprit, *parents) and not t.failure]
-            if not any(reports and t.report and tally(reports, t.report).runner for t in passes):
+            passing = (culprit,) if runs.request.options.fix else parents
+            names = (trial.report for trial in runs.trials if trial.at in passing)
+            if not any(reports and name and tally(reports, name).runner for name in names):
                 return _only_tests(runs, culprit, touched)
     return Check("culprit", "ok", "The run read a file that the culprit changes.")
 
