@@ -8,6 +8,7 @@ that it used, and the search starts again.
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Protocol
 
 from bireme_bisect.bisection.trial import Trial
@@ -42,6 +43,8 @@ class Hearing:
     # The user's files that these runs lacked, and those that any run did.
     wanted: frozenset[str]
     wanted_anywhere: frozenset[str]
+    # The metric's values at the old end, if a witness's can be compared with them.
+    old_values: Sequence[float] = ()
 
     @property
     def failures(self) -> list[Trial]:
@@ -50,7 +53,13 @@ class Hearing:
     @property
     def agrees(self) -> bool:
         shown = {_outcome(run) for run in self.failures or self.runs}
-        return any(_outcome(witness) in shown for witness in self.witnesses)
+        return any(_outcome(w) in shown and not self._looks_old(w) for w in self.witnesses)
+
+    def _looks_old(self, witness: Trial) -> bool:
+        own, value = _values(self.runs), witness.value
+        if value is None or not (own and self.old_values):
+            return False
+        return abs(value - median(self.old_values)) < abs(value - median(own))
 
     @property
     def used(self) -> set[str]:
@@ -66,6 +75,10 @@ def seen(trial: Trial) -> Seen:
 
 def _outcome(trial: Trial) -> tuple[str, str | None]:
     return trial.state, trial.failure.signature if trial.failure else trial.reason
+
+
+def _values(trials: Iterable[Trial]) -> list[float]:
+    return [trial.value for trial in trials if trial.value is not None]
 
 
 class Audit:
@@ -141,6 +154,8 @@ class Audit:
         if self._rules.deterministic:
             return 1
         share = len(hearing.failures or hearing.runs) / (len(hearing.runs) + 1)
+        if self._rules.metric and not hearing.failures:
+            share = min(share, 0.5)
         return math.log(_BY_CHANCE) / math.log(1 - share)
 
     def hearing(self, at: str) -> Hearing | None:
@@ -155,7 +170,8 @@ class Audit:
         witnesses = [
             w for w in self._witnesses if w.at == at and seen(w).given | loan == seen(w).given
         ]
-        return Hearing(at, runs, witnesses, loan, self.wanted(runs), anywhere)
+        old = [] if self._timed else _values(t for t in self._ran() if t.at in self._rules.old)
+        return Hearing(at, runs, witnesses, loan, self.wanted(runs), anywhere, old)
 
     def wanted(self, trials: Iterable[Trial]) -> frozenset[str]:
         """What a run looks for and another makes, such as a cache, is not lacking."""
@@ -179,13 +195,10 @@ class Audit:
         }
         first = [*sorted(rules.failing), *list(odd.values())[-_MOST_FAILURES:]]
         found = [h for h in map(self.hearing, dict.fromkeys(first)) if h]
-        cleared = {_outcome(w) for h in found if h.agrees and not h.used for w in h.witnesses}
-        for at in {*culprits, *(p for ps in culprits.values() for p in ps)}.difference(first):
-            if (near := self.hearing(at)) and (
-                near.wanted
-                or not cleared.issuperset(map(_outcome, near.failures))
-                or (self._timed and at in culprits)
-            ):
+        # Even where the end's witness agreed: one signature can stand for two causes.
+        for at in sorted({*culprits, *(p for ps in culprits.values() for p in ps)} - {*first}):
+            near = self.hearing(at)
+            if near and (near.wanted or near.failures or (rules.metric and at in culprits)):
                 found.append(near)
         return [hearing for hearing in found if self._timed or hearing.loan != self.given]
 

@@ -77,7 +77,7 @@ class HypothesisSet:
         self._tested = {self._point_of(t.at): t.at for t in runs if t.state != "untestable"}
         self._untestable = {self._point_of(t.at) for t in self._trials} - self._tested.keys()
         self._untestable.update(self._skipped)
-        if not (given.learns and self._tested):
+        if not ((given.learns or given.metric) and self._tested):
             return
         for side in (given.failing, given.passing):
             if self._untestable.issuperset(map(self._point_of, side)):

@@ -26,13 +26,15 @@ class Lender:
 
 
 class Bench:
-    def __init__(self, *spare, deterministic=False):
-        rules = Rules(frozenset({"bad"}), frozenset({"good"}), deterministic)
+    def __init__(self, *spare, deterministic=False, metric=False):
+        rules = Rules(frozenset({"bad"}), frozenset({"good"}), deterministic, metric=metric)
         self.audit, self.trials = Audit(rules, Lender(frozenset(spare))), []
 
-    def run(self, at, failure=None, given=None, **seen):
+    def run(self, at, failure=None, given=None, value=None, **seen):
         state = "failed" if failure else "succeeded"
-        trial = Trial(len(self.trials) + 1, at, state, failure, witness=given is not None)
+        trial = Trial(
+            len(self.trials) + 1, at, state, failure, value=value, witness=given is not None
+        )
         self.trials.append(replace(trial, seen=Seen(given or self.audit.given, **seen)))
         self.audit.update(self.trials)
 
@@ -84,10 +86,10 @@ def test_amendments_are_the_same_after_a_resume():
 
 
 def test_two_causes_with_one_signature_are_told_apart_at_the_culprit():
-    bench = Bench("data")
-    bench.run("bad", BUG), bench.run("good"), bench.witness(BUG, used=("data",))
+    bench = Bench("data", deterministic=True)
+    bench.run("bad", BUG), bench.run("good"), bench.witness(BUG)
     bench.run("c4", BUG), bench.run("c3")
-    assert bench.witness(None, {"c4": ("c3",)}, used=("data",)).at == "c4"
+    assert bench.witness(None, {"c4": ("c3",)}).at == "c4"
     assert bench.audit.given.supplied == ("data",)
 
 
@@ -124,3 +126,12 @@ def test_a_remedy_is_tried_once(seen):
     assert (bench.audit.hopeless, bench.audit.evidence) == (False, [])
     bench.run("bad", BUG, **seen)
     assert bench.audit.hopeless
+
+
+@pytest.mark.parametrize(("value", "supplied"), [(2.1, ()), (1.1, ("data",))])
+def test_a_shift_that_the_users_files_undo_is_no_regression(value, supplied):
+    bench, culprits = Bench("data", metric=True), {"bad": ("good",)}
+    bench.run("bad", value=2.0), bench.run("good", value=1.0)
+    while bench.pending(culprits):
+        bench.witness(None, culprits, value=value)
+    assert bench.audit.given.supplied == supplied

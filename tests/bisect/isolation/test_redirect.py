@@ -196,3 +196,10 @@ def test_a_command_that_would_drop_the_guard_is_refused(tree, editable, command)
     with pytest.raises(InputError, match="editable install of your own tree"):
         redirect(tree, command.format(p=python))
     redirect(tree, f"PYTHONPATH=$PYTHONPATH:t {python} t.py -I")
+
+
+def test_a_python_that_starts_in_the_users_tree_moves_to_the_checkout(tree, checkout):
+    _, environ = redirect(tree).apply(str(checkout))
+    command = [sys.executable, "-c", "import os; print(os.getcwd())"]
+    for folder, there in (("src", checkout / "src"), ("data", tree / "data")):
+        assert subprocess.check_output(command, cwd=tree / folder, env=environ) == b"%s\n" % there

@@ -34,6 +34,14 @@ class CheckoutFinder:
         self.asking: set[str] = set()
 
     def counterpart(self, path: str) -> str:
+        """The path itself if the checkout is mounted there: test runners compare spellings."""
+        turned = self._in_checkout(path)
+        try:
+            return path if turned == path or os.path.samefile(path, turned) else turned
+        except OSError:
+            return turned
+
+    def _in_checkout(self, path: str) -> str:
         real = os.path.realpath(path)
         if _inside(real, self.checkout):
             return path
@@ -103,6 +111,13 @@ def _install() -> None:
     # Setuptools' strict mode installs a folder of links, which `find_spec` sees through.
     sys.path[:] = [p if "__editable__." in p else finder.counterpart(p) for p in sys.path]
     sys.meta_path.insert(0, finder)
+    # A wrapper may have entered the user's tree, where a test runner would find their tests.
+    try:
+        here = os.getcwd()
+        if _inside(here, finder.tree):
+            os.chdir(finder.counterpart(here))
+    except OSError:  # the commit has no such folder
+        return
 
 
 def _run_the_one_we_hide() -> None:
