@@ -285,3 +285,10 @@ def test_a_summary_in_which_only_a_known_other_test_fails_is_a_pass(bench):
     verdicts = history(bench, UNITTEST, commits, watched=False)
     assert (verdicts["both"], verdicts["other"]) == ("fail", "pass")
     assert verdicts["renamed"] != "pass"
+
+
+def test_passes_that_leave_tests_out_clear_no_commit_of_a_failure_that_was_never_seen(bench):
+    history(bench, PYTEST, {"good": suite(3), "late": suite(before="@pytest.mark.skip\n")})
+    result = BisectResult("id", "job", "finished", "", outcome="ambiguous", reason="skips")
+    found = suite_check.tests_check(bench.judged(), None, bench.rules(), result, {})
+    assert found.state == "failed" and "late passed with tests left out" in found.detail

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bireme_bisect.bisection.result import BisectResult
 from bireme_bisect.bisection.verdicts import Judged, Rules, Target
-from bireme_bisect.check import Check
+from bireme_bisect.check import Check, Objection
 from bireme_bisect.search import Verdict
 from bireme_bisect.suites.sightings import Tally, tally
 
@@ -34,6 +34,17 @@ def tests_check(
         trial = blocking[0].trial
         why = trial.description if blocking[0].unrun else blocking[0].tests[0].why
         return Check(_NAME, "failed", f"At {result.short(trial.at)}, {why.rstrip('.')}.")
+    if result.outcome == "ambiguous" and not any(j.verdict is Verdict.FAIL for j in judged):
+        # The failure is only on the word of an untestable end, so no test is known to show it.
+        counts = {j.trial.at: c.unrun for j in judged if (c := tallies.get(j.trial.number))}
+        if more := [at for at, count in counts.items() if count > min(counts.values())]:
+            return Objection(
+                _NAME,
+                "failed",
+                f"No run showed the failure, and {result.short(more[0])} passed with tests left "
+                "out that others ran. So it may have the failure too.",
+                "Give an end that can be tested, or run only the test that fails.",
+            )
     doubts = [
         *_about_culprits(judged, unrun, result, parents),
         *_about_namesakes(judged, target),
