@@ -6,6 +6,7 @@ that it used, and the search starts again.
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
@@ -196,7 +197,12 @@ class Audit:
         first = [*sorted(rules.failing), *list(odd.values())[-_MOST_FAILURES:]]
         found = [h for h in map(self.hearing, dict.fromkeys(first)) if h]
         # Even where the end's witness agreed: one signature can stand for two causes.
-        for at in sorted({*culprits, *(p for ps in culprits.values() for p in ps)} - {*first}):
+        deciding = {*culprits, *(p for parents in culprits.values() for p in parents)}
+        if culprits.keys() - {trial.at for trial in self._ran()}:
+            # A culprit can be inferred from branches that fail, and those were run most.
+            failed = Counter(t.at for t in self._ran() if t.state == "failed")
+            deciding.update(at for at, _ in failed.most_common(_MOST_FAILURES))
+        for at in sorted(deciding - {*first}):
             near = self.hearing(at)
             if near and (near.wanted or near.failures or (rules.metric and at in culprits)):
                 found.append(near)

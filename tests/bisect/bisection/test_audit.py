@@ -135,3 +135,10 @@ def test_a_shift_that_the_users_files_undo_is_no_regression(value, supplied):
     while bench.pending(culprits):
         bench.witness(None, culprits, value=value)
     assert bench.audit.given.supplied == supplied
+
+
+def test_the_branches_that_imply_a_culprit_are_heard_in_its_place():
+    bench = Bench("data")
+    bench.run("bad", BUG), bench.run("good"), bench.witness(BUG)
+    bench.run("left", BUG), bench.run("right", BUG)
+    assert [hearing.at for hearing in bench.pending({"fork": ("good",)})] == ["left", "right"]
