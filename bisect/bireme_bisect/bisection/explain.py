@@ -165,7 +165,7 @@ class Explainer:
                 "number, have the command exit 0. "
                 f"`bireme logs {self._run(trial)}` shows its output."
             )
-        elif trial.state == "failed" and rules.learns:
+        elif trial.state == "failed" and rules.learns and not self._cut_off(trial):
             message = f"{end} fails too, but in another way"
             hint = (
                 f"{self._missing(trial)} To find where one failure replaced the other, use --all."
@@ -181,6 +181,10 @@ class Explainer:
         elif trial.failure is None and trial.state != "untestable":
             hint = f"Choose another {side} end."
         return Answer("inconclusive", "untestable_end", f"{message}: {trial.description}", hint)
+
+    def _cut_off(self, trial: Trial) -> bool:
+        """Whether it failed before the sought test had its turn."""
+        return any(j.unrun for j in self._judged if j.trial.number == trial.number)
 
     def _missing(self, trial: Trial) -> str:
         """The commonest cause of an end that fails for no fault of its own."""

@@ -250,6 +250,9 @@ class BayesianSearch:
         pieces = self._cells.pieces
         left = sum(pieces[row][1] - pieces[row][0] for row in self._plausible())
         chances = self._testability.chances(points, left)
+        if chances.min() < 1 and (dividing := self._all_that_is_left(points)):
+            # However slim their chances: any other run would only repeat what is known.
+            points, chances = dividing, self._testability.chances(dividing, left)
         free, busy = slots - len(chosen), [*running, *chosen]
         return chosen + selection.pick(
             self._cells, fit, mass, points, chances, free, busy, costs, self._fresh
@@ -267,12 +270,25 @@ class BayesianSearch:
         )
         return bool(bits[0] >= 0.02 * bits.max())
 
-    def _divisible(self, cell: Spans) -> bool:
+    def _all_that_is_left(self, points: Sequence[int]) -> list[int]:
+        """If the change is surely in one cell, the points that would divide it."""
+        rows = self._cells.alike(self._ranking()[0], self._testability.skipped)
+        if self._stated(float(self._on_trust()[rows].sum())) < self._settings.confidence:
+            return []
+        cell = spans.merged(self._cells.pieces[row] for row in rows)
+        return self._dividing(cell, [*points, *self._middles(cell)])
+
+    def _dividing(self, cell: Spans, points: Sequence[int]) -> list[int]:
+        ancestors = self._space.ancestors
+        return [
+            p for p in dict.fromkeys(points) if spans.both(cell, ancestors(p)) not in ((), cell)
+        ]
+
+    def _middles(self, cell: Spans) -> list[int]:
         size = spans.count(cell)
         allowed = spans.without(self._subspace.region, self._testability.skipped)
         mass = np.array([(high - low) / size for low, high in cell])
-        points = self._space.cuts(cell, mass, np.array([0.5]), allowed)
-        return any(spans.both(cell, self._space.ancestors(p)) not in ((), cell) for p in points)
+        return self._space.cuts(cell, mass, np.array([0.5]), allowed)
 
     def _learned(self, row: int) -> tuple[float, float, float | None]:
         fit = self._posterior()[0]
@@ -325,7 +341,7 @@ class BayesianSearch:
             return None
         cell = spans.merged(cells.pieces[row] for row in rows)
         size = spans.count(cell)
-        if size > 1 and self._divisible(cell):
+        if size > 1 and self._dividing(cell, self._middles(cell)):
             return None
         old, new, _ = self._learned(rows[0])
         before, after = (self._label, None) if old > new else (None, self._label)

@@ -47,6 +47,8 @@ def inquire(space, changed, broken, mode=Mode.DETERMINISTIC, fix=False, every=Fa
         point, number = running.pop(0), len(trials) + 1
         if point in broken:
             trial = Trial(number, str(point), "untestable", reason="exit code 125")
+        elif metric and changed(point) is OTHER:
+            trial = Trial(number, str(point), "failed", OTHER)
         elif metric or changed(point) == fix:
             trial = Trial(number, str(point), "succeeded", value=float(changed(point)))
         else:
@@ -90,6 +92,21 @@ def test_a_change_that_may_be_older_than_the_range_has_no_culprit(broken, mode, 
 def test_a_command_that_can_test_nothing_stops_soon(mode, fix, every, slots):
     hypotheses, trials = inquire(line(500), bool, range(-1, 500), mode, fix, every, slots)
     assert hypotheses.leader.blocked and len(trials) <= 13
+
+
+@pytest.mark.parametrize("slots", [1, 3])
+@pytest.mark.parametrize("mode", [Mode.DEFAULT, Mode.TRUST_FAILURES, Mode.METRIC])
+@pytest.mark.parametrize("says_so", [False, True])
+def test_runs_go_to_the_stretch_that_hides_the_change_and_not_to_repeats(says_so, mode, slots):
+    stretch = range(12, 20)
+
+    def changed(point):
+        return OTHER if point in stretch else point >= 15
+
+    broken = stretch if says_so else ()
+    hypotheses, trials = inquire(line(40), changed, broken, mode, slots=slots)
+    assert answer(hypotheses) == (Outcome.AMBIGUOUS, [*stretch, 20])
+    assert sum(int(trial.at) not in stretch for trial in trials) <= 15
 
 
 def test_a_long_stretch_at_an_end_is_not_run_to_the_last():

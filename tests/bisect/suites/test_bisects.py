@@ -41,6 +41,14 @@ def test_the_commit_that_adds_a_failing_test_is_not_blamed(repo, bisect):
     assert check(result)["state"] == "failed"
 
 
+def test_an_end_that_is_cut_off_is_told_from_one_that_fails_the_test(repo, bisect):
+    repo.line(3, lambda n: files(broken=n == 2) | {"test_0.py": f"def test_0(): assert {n}\n"})
+    ends = ("--good", "c0", "--bad", "c2", "--deterministic")
+    result = bisect(*ends, "--", sys.executable, "-m", "pytest", "-x", code=1)
+    assert "cannot be tested: test_a.py::T::test_rows did not run" in result["message"]
+    assert "Leave that flag out" in result["message"] and "--all" not in result["hint"]
+
+
 def test_a_junit_report_is_found_where_the_run_wrote_it(repo, bisect):
     def tree(n):
         news = "<skipped/>" if 4 <= n < 8 else "<failure message='2 rows'/>" * (n >= 2)
