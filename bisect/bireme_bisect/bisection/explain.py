@@ -61,7 +61,7 @@ class Explainer:
                 [self._space.new_end]
             ):
                 return self._at_the_new_end()
-            count = max(sum(len(c.candidates) for c in state.changes), 2)
+            count = max(len({point for c in state.changes for point in c.candidates}), 2)
             return Answer(
                 "ambiguous",
                 "skips",

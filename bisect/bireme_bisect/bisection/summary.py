@@ -121,7 +121,7 @@ class Summariser:
             old=search.old,
             new=search.new,
             noise=search.noise,
-            candidates=tuple(self._space.name(suspect.point) for suspect in suspects),
+            candidates=tuple(map(self._space.name, dict.fromkeys(s.point for s in suspects))),
             history=tuple(map(self._run, [*leader.judged, *hypotheses.judge_reverts(evidence)])),
             set_aside=tuple(self._aside(t) for t in trials if t.counts and t.number not in counted),
         )

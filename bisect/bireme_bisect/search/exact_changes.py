@@ -51,7 +51,8 @@ class ExactChanges:
         """The results, with the user's word for the old ends if none of them can be tested."""
         if not self._results or any(map(self._testability.testable, self._old)):
             return self._results
-        label = self._results[min(self._results)][1]
+        runs = (self._results[point] for point in sorted(self._results))
+        label = next((label for verdict, label in runs if verdict is Verdict.FAIL), None)
         word = (Verdict.FAIL, label) if self._fix else (Verdict.PASS, None)
         return {OLD_END: word, **self._results}
 
@@ -119,6 +120,7 @@ class ExactChanges:
         objection = self._objection()
         if objection:
             return objection
+        changes = self._survey.widened(changes)
         if binary or due:
             return unfinished(binary.state() if binary else SearchState(), changes, len(due))
         if changes:

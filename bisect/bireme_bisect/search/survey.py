@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from bireme_bisect.search import spans
 from bireme_bisect.search.cells import Subspace
 from bireme_bisect.search.model import (
+    MAX_RANKED,
     Candidate,
     Change,
     Outcome,
@@ -40,10 +42,38 @@ class Survey:
             self._surveys = {testability.skipped: [point for cut in cuts for point in cut[-1:]]}
         return self._surveys[testability.skipped]
 
+    def _suspects(self, change: Change, changes: Sequence[Change]) -> Spans:
+        """Its point's ancestors that no run clears.
+
+        A search sees one part, or one path, and an untestable branch may join from outside that.
+        """
+        ancestors, own = self._space.ancestors, change.candidates or (change.point,)
+        before, changed = ancestors(change.point), spans.of(each.point for each in changes)
+        lacking = (
+            ancestors(point)
+            for point in self._testability.told
+            if point not in own
+            and (spans.holds(before, point) or not spans.both(ancestors(point), changed))
+        )
+        cleared = spans.merged(span for each in lacking for span in each)
+        return spans.merged([*spans.without(before, cleared), *spans.of(own)])
+
+    def widened(self, changes: Sequence[Change]) -> list[Change]:
+        """The changes, each with every point that it could be as well."""
+        out = []
+        for change in changes:
+            newest = reversed(list(spans.members(self._suspects(change, changes))))
+            hidden = tuple(sorted(islice(newest, MAX_RANKED)))
+            out.append(replace(change, candidates=hidden) if len(hidden) > 1 else change)
+        return out
+
     def due(self, changes: Sequence[Change], parts: Sequence[Part]) -> list[int]:
         testability = self._testability
         points = [*self._subspace.ends, *self.landmarks()]
         points += [parent for change in changes for parent in self._space.parents(change.point)]
+        for change in changes:
+            others = spans.without(self._suspects(change, changes), spans.of([change.point]))
+            points += [high - 1 for _, high in spans.without(others, testability.skipped)[-1:]]
         for part in parts:
             testable = spans.without(part.points, testability.skipped)
             if testable:

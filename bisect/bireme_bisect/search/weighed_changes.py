@@ -200,7 +200,7 @@ class WeighedChanges:
         return replace(change, after=_only_on(sides[1], sides[0])) if change.before else change
 
     def state(self) -> SearchState:
-        changes = list(map(self._named, self._found))
+        changes = self._survey.widened(list(map(self._named, self._found)))
         due, method = self._due(), self._method()
         if method is None:
             done = summary(changes)

@@ -139,3 +139,33 @@ def test_another_failure_on_part_of_the_range_is_hinted_at(mode):
     for point in (100, 100, 120, 120, 110, 110):
         search.record(Observation(point, Verdict.WASTED, label="A"))
     assert [hint.label for hint in search.hints()] == ["A"]
+
+
+@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize(
+    ("pairs", "broken"),
+    [
+        # Two branches each show what their untestable fork brought.
+        ([("x", ["old"]), ("a", ["x"]), ("b", ["x"]), ("tip", ["a", "b"])], ["x"]),
+        ([("x", ["old"]), ("a", ["x"]), ("b", ["x"]), ("tip", ["a", "b"])], ["x", "tip"]),
+        # An untestable branch is merged, and forks before the first point that can be tested.
+        ([("x", ["old"]), ("a", ["old"]), ("b", ["a"]), ("tip", ["x", "b"])], ["x", "old"]),
+        ([("x", ["old"]), ("y", ["x"]), ("a", ["old"]), ("tip", ["y", "a"])], ["y", "old"]),
+    ],
+)
+def test_no_commit_is_blamed_for_what_an_untestable_branch_may_have_brought(pairs, broken, mode):
+    graph = Graph(pairs, "tip")
+    truth, search = ancestry(graph), every(mode, graph)
+    culprit = graph.points["x"]
+    broken = [-1 if name == "old" else graph.points[name] for name in broken]
+
+    def run(point):
+        if point in broken:
+            return skip(point)
+        changed = culprit in truth[point]
+        return value(point, float(changed)) if mode is Mode.METRIC else result(point, changed, "A")
+
+    drive(search, run)
+    changes = search.state().changes
+    assert all(culprit in (change.point, *change.candidates) for change in changes)
+    assert changes or search.state().outcome is not Outcome.FOUND
