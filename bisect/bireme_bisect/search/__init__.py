@@ -37,6 +37,7 @@ from bireme_bisect.search.model import (
     Verdict,
 )
 from bireme_bisect.search.spaces import Graph, Line, Space
+from bireme_bisect.search.survey import unfinished
 from bireme_bisect.search.testability import Testability
 from bireme_bisect.search.weighed_changes import WeighedChanges
 
@@ -89,7 +90,7 @@ class Search:
             )
         else:
             self._method = BayesianSearch(space, self._testability, subspace, self.settings)
-        self._state: SearchState | None = None
+        self._cached: tuple[SearchState, list[int]] | None = None
         for observation in observations:
             self.record(observation)
 
@@ -100,7 +101,7 @@ class Search:
         self.observations.append(observation)
         self._testability.record(observation)
         self._method.record(observation)
-        self._state = None
+        self._cached = None
 
     def choose(
         self, slots: int = 1, running: Sequence[int] = (), costs: Costs | None = None
@@ -110,19 +111,35 @@ class Search:
         The ends come first, the one that should fail before the others. An end that is skipped
         is taken on trust. The list is empty only if there is an outcome or something is running.
         """
-        if slots < 1 or self.state().outcome:
+        state, parents = self._current()
+        if slots < 1 or state.outcome:
             return []
+        if parents:
+            return [point for point in parents if point not in running][:slots]
         return self._method.choose(slots, running, costs or Costs())
 
     def matters(self, point: int) -> bool:
         """Whether a run in flight at this point can still tell anything."""
-        return self.state().outcome is None and self._method.matters(point)
+        state, parents = self._current()
+        return point in parents or (state.outcome is None and self._method.matters(point))
+
+    def _current(self) -> tuple[SearchState, list[int]]:
+        """The state, and the parents to run before a culprit is named.
+
+        Another branch may have cleared a parent only because it hides or mends the change.
+        """
+        if self._cached is None:
+            state = self._method.state()
+            named = state.changes if state.outcome is Outcome.FOUND else ()
+            unrun = {parent for change in named for parent in self.space.parents(change.point)}
+            unrun.difference_update(observation.point for observation in self.observations)
+            parents = sorted(filter(self._testability.testable, unrun))
+            self._cached = unfinished(state, (), len(parents)) if parents else state, parents
+        return self._cached
 
     def state(self) -> SearchState:
         """The outcome if there is one, and what is known so far."""
-        if self._state is None:
-            self._state = self._method.state()
-        return self._state
+        return self._current()[0]
 
     def probabilities(self, points: Iterable[int]) -> list[float]:
         """For each point, the probability that a change came in there."""

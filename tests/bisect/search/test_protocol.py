@@ -5,8 +5,18 @@ import random
 
 import pytest
 
-from bireme_bisect.search import Costs, Line, Mode, Observation, Search, Settings, Verdict
-from support.worlds import random_graph, result, skip, value
+from bireme_bisect.search import (
+    Costs,
+    Graph,
+    Line,
+    Mode,
+    Observation,
+    Reason,
+    Search,
+    Settings,
+    Verdict,
+)
+from support.worlds import drive, random_graph, result, skip, value
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -51,3 +61,19 @@ def test_a_search_always_has_an_outcome_or_something_to_run(seed):
         if observation.verdict is Verdict.SKIP:
             skipped.add(point)
     assert all(hint.point in points for hint in search.hints())
+
+
+@pytest.mark.parametrize("mode", [Mode.DETERMINISTIC, Mode.DEFAULT, Mode.TRUST_FAILURES])
+def test_a_branch_that_hides_the_failure_does_not_put_the_blame_on_its_sibling(mode):
+    pairs = [("bug", ["old"]), ("next", ["bug"]), ("hides", ["bug"]), ("tip", ["next", "hides"])]
+    graph = Graph(pairs, "tip")
+    passing = (-1, graph.points["hides"])
+
+    def run(point):
+        return result(point, point not in passing, "A")
+
+    seen = [*passing, graph.points["tip"], graph.points["next"]] * 6
+    search = Search(graph, Settings(mode), map(run, seen))
+    assert (search.state().changes, search.choose(3)) == ((), [graph.points["bug"]])
+    drive(search, run)
+    assert (search.state().reason, search.state().changes) == (Reason.CONTRADICTION, ())
