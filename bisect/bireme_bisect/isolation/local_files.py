@@ -29,6 +29,8 @@ _IS_LITTER = re.compile("|".join(map(fnmatch.translate, _LITTER))).match
 _MOST_BYTES, _MOST_FILES = 16 << 20, 500
 # Older than any source, so that a build tool makes it again if it can.
 _LONG_AGO = 946_684_800
+# In an import error, the packages that were found, as against the name that was not.
+_FOUND = re.compile(r"(?<=No module named ')[\w.]+\.|(?<=' from )[^']*'[\w.]+'[^/]*\(/[^)]*\)")
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class LocalFiles:
 
     def named_in(self, message: str, root: str, workdir: str) -> set[str]:
         """The entries that an error may be about. No trace shows an import that found nothing."""
-        words = set(re.findall(r"[\w-]+", message))
+        words = set(re.findall(r"[\w-]+", _FOUND.sub("", message)))
         named = {e for e in self.entries if os.path.basename(e).lstrip(".").split(".")[0] in words}
         # Nor does it show what was sought further up than beside the checkout.
         above = os.path.dirname(os.path.dirname(os.path.dirname(root)))

@@ -42,7 +42,8 @@ def changed_source(
     if not changed or is_stamp(path):
         return None
     tree = repository.tree or ""
-    alike = (name for name in changed if _named_after(path, name))
+    nearest = sorted(changed, key=lambda name: -len(os.path.commonpath([path, name])))
+    alike = (name for name in nearest if _named_after(path, name))
     if is_binary(f"{tree}/{path}"):
         return next(filter(COMPILED.search, changed), None) or next(alike, None)
     is_code = path.endswith((".py", ".sh")) or os.access(f"{tree}/{path}", os.X_OK)

@@ -41,9 +41,26 @@ def test_entries_are_what_git_does_not_track_apart_from_litter(repo, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "message",
+    [
+        "ModuleNotFoundError: No module named 'app._version'",
+        "ImportError: cannot import name '_version' from 'app' (/pool/project/app/__init__.py)",
+        "ImportError: cannot import name '_version' from partially initialized module 'app' "
+        "(most likely due to a circular import) (/pool/project/app/__init__.py)",
+    ],
+)
+def test_an_import_error_is_about_the_name_that_was_not_found(repo, message):
+    repo.commit("one", {".gitignore": "*.mo\n_version.py\n", "app/es/app.po": ""})
+    repo.write({"app/_version.py": "", "app/es/app.mo": ""})
+    local = LocalFiles(discover(str(repo.path)), Overlay(), [])
+    assert local.named_in(message, "/pool/project", "/pool/project") == {"app/_version.py"}
+
+
+@pytest.mark.parametrize(
     ("path", "changed", "source"),
     [
         ("net_pb2.py", ["net.proto", "other.py"], "net.proto"),
+        ("es/app.mo", ["ar/app.po", "es/app.po"], "es/app.po"),
         ("tables.py", ["spec.txt"], "spec.txt"),
         ("tables.py", ["gen.py"], "gen.py"),
         ("tables.py", ["README.md", "other.py"], None),
