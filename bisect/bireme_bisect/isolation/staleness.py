@@ -31,6 +31,10 @@ def is_prose(path: str) -> bool:
     return bool(_PROSE.search(path))
 
 
+def is_script(path: str) -> bool:
+    return path.endswith((".py", ".sh")) or os.access(path, os.X_OK)
+
+
 def changed_source(
     repository: Repository, path: str, changed: Collection[str], *, ignored: bool = True
 ) -> str | None:
@@ -46,8 +50,7 @@ def changed_source(
     alike = (name for name in nearest if _named_after(path, name))
     if is_binary(f"{tree}/{path}"):
         return next(filter(COMPILED.search, changed), None) or next(alike, None)
-    is_code = path.endswith((".py", ".sh")) or os.access(f"{tree}/{path}", os.X_OK)
-    if is_code and is_build_folder(f"{tree}/{path.partition('/')[0]}"):
+    if is_script(f"{tree}/{path}") and is_build_folder(f"{tree}/{path.partition('/')[0]}"):
         return next(alike, changed[0])
     makers = _makers(repository, os.path.basename(path))
     texts = [_head(f"{tree}/{name}") for name in (*([path] if ignored else []), *makers)]

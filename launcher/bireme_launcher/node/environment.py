@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def install_support(root: Path, files: Mapping[str, bytes]) -> Path:
     """A folder that holds `bireme_worker` and nothing else of ours."""
     folder = private_folder(root / "support") / digest({n: data.hex() for n, data in files.items()})
     if not folder.exists():
-        draft = folder.with_name(f".{folder.name}.{os.getpid()}")
+        draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
         for name, data in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_bytes(data)

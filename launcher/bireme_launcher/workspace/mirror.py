@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,6 +23,8 @@ def blob_of(token: str) -> str | None:
 class Blobs(Service):
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
+        # Process ids repeat between the containers that share a cache.
+        self._writer = uuid.uuid4().hex
         self._holds: dict[str, Hold] = {}
 
     def folder(self, project: str) -> Path:
@@ -40,7 +43,7 @@ class Blobs(Service):
     def _put(self, call: PutBlobs) -> None:
         folder = self.folder(call.project)
         for name, offset, data, last in call.pieces:
-            draft = folder / f".{name}.{os.getpid()}"
+            draft = folder / f".{name}.{self._writer}"
             with draft.open("ab" if offset else "wb") as file:
                 file.write(data)
             if last:

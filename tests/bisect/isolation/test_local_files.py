@@ -188,3 +188,24 @@ def test_a_setup_does_not_write_through_an_untracked_link(bisect, repo):
     flags = ("--deterministic", "--setup", "cp state data/x", "--", "grep", "good", "data/x")
     assert culprits(bisect(*ENDS, *flags)) == [repo["c5"]]
     assert (repo.path / "data/x").read_text() == "mine"
+
+
+@needs_tracing
+@pytest.mark.parametrize("folder", ["results", "{tmp}/results"])
+def test_the_commit_that_gives_up_a_stored_result_is_not_blamed(bisect, repo, tmp_path, folder):
+    folder = folder.format(tmp=tmp_path)
+    test = f"f={folder}/$(cat release).txt; [ -e $f ] || cat state > $f; grep good $f"
+    repo.line(8, lambda i: {"state": "good" if i < 3 else "bad", "release": str(max(i, 4))})
+    repo.write({f"{folder}/4.txt": "good"})
+    result = bisect(*ENDS, "--deterministic", "--", test, code=1)
+    assert result["culprits"] == [] and "results/4.txt" in result["message"]
+
+
+@needs_tracing
+def test_untracked_data_that_a_failed_run_never_reaches_is_only_mentioned(bisect, repo):
+    test = "grep good state && cat data/late.csv"
+    repo.line(8, lambda i: {"state": "good" if i < 5 else "bad", "t.sh": test})
+    repo.write({"data/late.csv": "1"})
+    result = bisect(*ENDS, "--deterministic", "--", "sh", "t.sh")
+    assert culprits(result) == [repo["c5"]]
+    assert "data/late.csv" in checks(result)["ignored_files"]["detail"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 
 from bireme_bisect.bisection.checks.runs import TracedRuns, some
 from bireme_bisect.check import Check, Objection
@@ -23,10 +24,11 @@ def caches_check(runs: TracedRuns) -> Check:
     if runs.gap:
         return Check(_NAME, "unchecked", f"What runs share is unknown, since {runs.gap}.")
     taken = _taken(runs)
-    for culprit, parents in runs.culprits.items():
-        sides = [taken[culprit], set().union(*(taken[parent] for parent in parents))]
-        failing, passing = reversed(sides) if runs.request.options.fix else sides
-        if first := failing - passing:
+    for culprit in runs.culprits:
+        sides = runs.sides(culprit)
+        failing, passing = (set().union(*map(taken.__getitem__, side)) for side in sides)
+        ceased = _outside(runs, sides[1]) - _outside(runs, sides[0])
+        if first := (failing - passing) | runs.made_afresh(ceased, sides[0]):
             return Objection(
                 _NAME,
                 "failed",
@@ -54,23 +56,26 @@ def _taken(runs: TracedRuns) -> dict[str, set[str]]:
     near = runs.near or [ends.new, *ends.old]
     tried = [*dict.fromkeys(trial.at for trial in runs.trials)][:_MOST_COMMITS]
     written = set().union(*(t.replicas.written for at in tried for t in runs.traces(at)))
-    is_download, home = download_caches(os.environ), os.environ.get("XDG_CACHE_HOME")
+    home = os.environ.get("XDG_CACHE_HOME")
     # The whole project may lie in a folder of such a name.
     around = os.path.dirname(runs.local.tree) or "/"
 
     def is_cached(path: str) -> bool:
         below = path[len(os.path.commonpath((path, around))) :]
         named = _IN_A_CACHE.search(below) or (home and inside(path, home))
-        return bool(path in written or named) and not (_NO_RESULT.search(path) or is_download(path))
+        return bool(path in written or named)
 
+    return {at: set(filter(is_cached, _outside(runs, [at]))) for at in near}
+
+
+def _outside(runs: TracedRuns, commits: Iterable[str]) -> set[str]:
+    """The files outside the tree that their runs read, did not write, and could be results."""
+    is_download = download_caches(os.environ)
     return {
-        at: {
-            path
-            for traces in runs.traces(at)
-            for path in traces.replicas.read - traces.replicas.written - traces.setup.written
-            if path.startswith("/")
-            and not inside(path, runs.local.tree or "\0")
-            and is_cached(path)
-        }
-        for at in near
+        path
+        for commit in commits
+        for traces in runs.traces(commit)
+        for path in traces.replicas.read - traces.replicas.written - traces.setup.written
+        if path.startswith("/") and not inside(path, runs.local.tree or "\0")
+        if not (_NO_RESULT.search(path) or is_download(path))
     }

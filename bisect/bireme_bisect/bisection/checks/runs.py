@@ -1,6 +1,7 @@
 """What the checks of a bisect over commits have to go on."""
 
 import functools
+import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from bireme_bisect.bisection.audit import Audit
@@ -55,6 +56,23 @@ class TracedRuns:
     def read_at(self, commits: Iterable[str]) -> set[str]:
         traces = (traces for commit in commits for traces in self.traces(commit))
         return set().union(*map(Isolator.inside_reads, traces))
+
+    def sides(self, culprit: str) -> tuple[Sequence[str], Sequence[str]]:
+        """Of a culprit and its parents, those that fail and those that pass."""
+        parents = self.culprits[culprit]
+        return (parents, [culprit]) if self.request.options.fix else ([culprit], parents)
+
+    def made_afresh(self, paths: Iterable[str], commits: Iterable[str]) -> set[str]:
+        """Those in whose place runs of these commits wrote their own: one of the kind, beside it.
+
+        A failed run reads less anyway, so it takes this to show that it gave up a stored result.
+        """
+
+        def kind(path: str) -> tuple[str, str]:
+            return os.path.dirname(path), os.path.splitext(path)[1]
+
+        made = {kind(p) for at in commits for t in self.traces(at) for p in t.replicas.written}
+        return {path for path in paths if kind(path) in made}
 
     def changed(self, old: str, new: str) -> set[str]:
         listed = self.commits.repository.git.ask("diff-tree", "-r", "-z", "--name-only", old, new)

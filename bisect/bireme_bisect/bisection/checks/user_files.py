@@ -10,7 +10,7 @@ from bireme_bisect.check import Check, Objection
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.products import is_binary
 from bireme_bisect.isolation.environment import as_text
-from bireme_bisect.isolation.staleness import changed_source, is_prose, is_stamp
+from bireme_bisect.isolation.staleness import changed_source, is_prose, is_script, is_stamp
 
 # Of the user's files that a run read, so many are examined.
 _MOST_EXAMINED = 20
@@ -87,7 +87,8 @@ def ignored_files_check(runs: TracedRuns) -> Check:
         path
         for path in used.intersection(runs.commits.overlay.files)
         if not is_binary(runs.local.path(path))
-        if runs.culprits or any(os.path.basename(path) in command for command in own)
+        if (runs.culprits and is_script(runs.local.path(path)))
+        or any(os.path.basename(path) in command for command in own)
     }
     shared = used - scripts
     shared = shared or {entry for entry in supplied if not runs.local.is_environment(entry)}
@@ -123,19 +124,22 @@ def _never_there(runs: TracedRuns) -> Objection | None:
 
 
 def _first_use(runs: TracedRuns) -> Objection | None:
-    """The commit that begins to read a file looks guilty of whatever later went into it."""
+    """A commit that begins or ceases to read a file looks guilty of what others put in it."""
     head = runs.isolator.head
-    for culprit, parents in runs.culprits.items() if head and not runs.gap else ():
-        sides = [_users_files(runs, [culprit]), _users_files(runs, parents)]
-        failing, passing = reversed(sides) if runs.request.options.fix else sides
+    for culprit in runs.culprits if head and not runs.gap else ():
+        sides = runs.sides(culprit)
+        failing, passing = (_users_files(runs, side) for side in sides)
         first = {path for path in failing - passing if not is_stamp(path)}
-        if first and not all(map(is_prose, runs.changed(culprit, head or culprit))):
+        if all(map(is_prose, runs.changed(culprit, head or culprit))):
+            first.clear()
+        if first := first | runs.made_afresh(passing - failing, sides[0]):
             return Objection(
                 "ignored_files",
                 "failed",
                 f"{culprit[:7]} changes whether the job reads your own {some(first)}, which no "
                 "commit has. If other commits' code made that, they may be to blame instead.",
-                f"Make it for each commit with --setup. If it suits them all, --pin {min(first)}.",
+                "Remove it, or make it for each commit with --setup. If it suits them all, "
+                f"--pin {min(first)}.",
             )
     return None
 
