@@ -238,12 +238,14 @@ class Explainer:
                 f" In {passes} runs it never showed the failure, which rules out rates of "
                 f"{state.ruled_out:.1%} and more."
             )
+        advice = "Check that the job exits with an error on failure, and runs the commit's code."
+        advice = _FLAKY if self._options.deterministic else advice
+        if result.fix and result.repo:
+            advice += " If the test came with the fix, give it to every commit with --pin PATH."
         return (
             f"Both ends behave alike: the {self._failing} end, {old if result.fix else new}, "
             f"passes too.{ruled_out}",
-            _FLAKY
-            if self._options.deterministic
-            else "Check that the job exits with an error on failure, and runs the commit's code.",
+            advice,
         )
 
     def _old_end_changed(self, commit: str) -> tuple[str, str]:

@@ -258,6 +258,8 @@ def _cut_off(case: Case, there: Report) -> str:
     if there.stopped == "failfast":
         flag = "--failfast" if there.sources == ("unittest",) else "-x or --maxfail"
         cause = f"{first} failed first, and {flag} ended the session. Leave that flag out, or run"
+    elif there.stopped == "collection" and not failed:
+        return f"{case.id} did not run: its file, or another, could not be collected."
     elif there.stopped == "collection":
         cause = f"{first} could not be collected. Add --continue-on-collection-errors, or run"
     elif running := next(there.having("started"), None):

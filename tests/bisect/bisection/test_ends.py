@@ -162,3 +162,14 @@ def test_no_value_is_blamed_on_the_word_of_an_untestable_first_one(bisect):
     result = bisect("--over", "env.N=0..6", "--deterministic", "--", command, code=1)
     assert (result["reason"], result["culprits"]) == ("untestable_end", [])
     assert result["candidates"] == ["1", "2"] and "older than the range" in result["message"]
+
+
+def test_a_broken_end_that_passes_may_lack_the_test(bisect, repo):
+    repo.line(
+        3, lambda i: {"test.sh": "test -f mended" * (i == 2), **({"mended": ""} if i else {})}
+    )
+    flags = ("--broken", "c0", "--fixed", "c2", "--deterministic")
+    result = bisect(*flags, "--", "sh test.sh", code=1)
+    assert result["reason"] == "never_failed" and "--pin PATH" in result["hint"]
+    result = bisect(*flags, "--pin", "test.sh", "--", "sh test.sh")
+    assert [culprit["commit"] for culprit in result["culprits"]] == [repo["c1"]]
