@@ -46,17 +46,20 @@ def changed_source(
     if not changed or is_stamp(path):
         return None
     tree = repository.tree or ""
-    nearest = sorted(changed, key=lambda name: -len(os.path.commonpath([path, name])))
-    alike = (name for name in nearest if _named_after(path, name))
+    alike = max(
+        (name for name in changed if _named_after(path, name)),
+        key=lambda name: len(os.path.commonpath([path, name])),
+        default=None,
+    )
     if is_binary(f"{tree}/{path}"):
-        return next(filter(COMPILED.search, changed), None) or next(alike, None)
+        return next(filter(COMPILED.search, changed), None) or alike
     if is_script(f"{tree}/{path}") and is_build_folder(f"{tree}/{path.partition('/')[0]}"):
-        return next(alike, changed[0])
+        return alike or changed[0]
     makers = _makers(repository, os.path.basename(path))
     texts = [_head(f"{tree}/{name}") for name in (*([path] if ignored else []), *makers)]
     words = {word for text in texts for word in re.findall(r"[\w.-]+", text) if "." in word}
     named = (name for name in changed if name in makers or os.path.basename(name) in words)
-    return next(alike, None) or next(named, None)
+    return alike or next(named, None)
 
 
 def _named_after(path: str, source: str) -> bool:

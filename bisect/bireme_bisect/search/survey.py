@@ -62,7 +62,8 @@ class Survey:
         """The changes, each with every point that it could be as well."""
         out = []
         for change in changes:
-            newest = reversed(list(spans.members(self._suspects(change, changes))))
+            suspects = self._suspects(change, changes)
+            newest = (point for span in reversed(suspects) for point in reversed(range(*span)))
             hidden = tuple(sorted(islice(newest, MAX_RANKED)))
             out.append(replace(change, candidates=hidden) if len(hidden) > 1 else change)
         return out

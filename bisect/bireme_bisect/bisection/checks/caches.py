@@ -23,12 +23,15 @@ _NO_RESULT = re.compile(
 def caches_check(runs: TracedRuns) -> Check:
     if runs.gap:
         return Check(_NAME, "unchecked", f"What runs share is unknown, since {runs.gap}.")
-    taken = _taken(runs)
+    ends = runs.commits.ends
+    outside = {at: _outside(runs, at) for at in runs.near or [ends.new, *ends.old]}
+    cached = _cached(runs, set().union(*outside.values()))
     for culprit in runs.culprits:
-        sides = runs.sides(culprit)
-        failing, passing = (set().union(*map(taken.__getitem__, side)) for side in sides)
-        ceased = _outside(runs, sides[1]) - _outside(runs, sides[0])
-        if first := (failing - passing) | runs.made_afresh(ceased, sides[0]):
+        fails, passes = runs.sides(culprit)
+        failing = {path for at in fails for path in outside[at]}
+        passing = {path for at in passes for path in outside[at]}
+        begun = (failing - passing) & cached
+        if first := begun | runs.made_afresh(passing - failing, fails):
             return Objection(
                 _NAME,
                 "failed",
@@ -37,23 +40,21 @@ def caches_check(runs: TracedRuns) -> Check:
                 "Have the command delete it first, or keep it in the checkout. If you know that it "
                 "suits every commit, add --no-sandbox.",
             )
-    if shared := set().union(*taken.values()):
+    if cached:
         return Check(
             _NAME,
             "unchecked",
-            f"Runs read {some(shared)}, which an earlier run left there. "
+            f"Runs read {some(cached)}, which an earlier run left there. "
             "If it depends on the commit, have the command delete it first.",
         )
     return Check(_NAME, "ok", "No run was seen to read what an earlier one left behind.")
 
 
-def _taken(runs: TracedRuns) -> dict[str, set[str]]:
-    """For each deciding commit, the cached files that its runs read and did not write.
+def _cached(runs: TracedRuns, paths: Iterable[str]) -> set[str]:
+    """Those of the paths that an earlier run left.
 
     The user's own runs are not traced, so what they left is known only by its folder's name.
     """
-    ends = runs.commits.ends
-    near = runs.near or [ends.new, *ends.old]
     tried = [*dict.fromkeys(trial.at for trial in runs.trials)][:_MOST_COMMITS]
     written = set().union(*(t.replicas.written for at in tried for t in runs.traces(at)))
     home = os.environ.get("XDG_CACHE_HOME")
@@ -65,15 +66,14 @@ def _taken(runs: TracedRuns) -> dict[str, set[str]]:
         named = _IN_A_CACHE.search(below) or (home and inside(path, home))
         return bool(path in written or named)
 
-    return {at: set(filter(is_cached, _outside(runs, [at]))) for at in near}
+    return set(filter(is_cached, paths))
 
 
-def _outside(runs: TracedRuns, commits: Iterable[str]) -> set[str]:
-    """The files outside the tree that their runs read, did not write, and could be results."""
+def _outside(runs: TracedRuns, commit: str) -> set[str]:
+    """The files outside the tree that its runs read, did not write, and could be results."""
     is_download = download_caches(os.environ)
     return {
         path
-        for commit in commits
         for traces in runs.traces(commit)
         for path in traces.replicas.read - traces.replicas.written - traces.setup.written
         if path.startswith("/") and not inside(path, runs.local.tree or "\0")

@@ -127,12 +127,13 @@ def _first_use(runs: TracedRuns) -> Objection | None:
     """A commit that begins or ceases to read a file looks guilty of what others put in it."""
     head = runs.isolator.head
     for culprit in runs.culprits if head and not runs.gap else ():
-        sides = runs.sides(culprit)
-        failing, passing = (_users_files(runs, side) for side in sides)
-        first = {path for path in failing - passing if not is_stamp(path)}
-        if all(map(is_prose, runs.changed(culprit, head or culprit))):
-            first.clear()
-        if first := first | runs.made_afresh(passing - failing, sides[0]):
+        fails, passes = runs.sides(culprit)
+        failing, passing = _users_files(runs, fails), _users_files(runs, passes)
+        first = runs.made_afresh(passing - failing, fails)
+        begun = {path for path in failing - passing if not is_stamp(path)}
+        if begun and not all(map(is_prose, runs.changed(culprit, head or culprit))):
+            first |= begun
+        if first:
             return Objection(
                 "ignored_files",
                 "failed",
