@@ -1,7 +1,7 @@
-"""Saying why a bisect has no single answer, and what else its runs showed."""
+"""Saying why a bisect has no single answer."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from bireme_bisect.bisection.command_line import command_line
@@ -12,11 +12,11 @@ from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import never_started
 from bireme_bisect.git.history import Ends
 from bireme_bisect.search import Outcome, Reason, Verdict
-from bireme_bisect.spaces.space import SearchSpace
+from bireme_bisect.spaces.space import SearchSpace, old_side
 from bireme_jobs.units import format_duration
 
 _FLAKY = "If the failure comes and goes, leave out --deterministic."
-_EVERY_CHANGE = "--all finds every change in the range."
+EVERY_CHANGE = "--all finds every change in the range."
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,11 @@ class Answer:
     reason: str | None = None
     message: str | None = None
     hint: str | None = None
+
+
+def end_words(fix: bool) -> tuple[str, str]:
+    """What the old end and the new are called."""
+    return ("broken", "fixed") if fix else ("good", "bad")
 
 
 class Explainer:
@@ -39,7 +44,7 @@ class Explainer:
         self._request, self._options, self._space = request, request.options, space
         self._session, self._hypotheses, self._result = session, hypotheses, result
         self._state, self._judged = hypotheses.state, hypotheses.leader.judged
-        self._old, self._new = ("broken", "fixed") if result.fix else ("good", "bad")
+        self._old, self._new = end_words(result.fix)
         self._failing = self._old if result.fix else self._new
         self._things = "values" if result.key else "commits"
 
@@ -57,9 +62,9 @@ class Explainer:
         if state.reason is Reason.SCATTER:
             return Answer("inconclusive", "noise_between_commits", *self._scatter())
         if state.outcome is Outcome.AMBIGUOUS:
-            if self._space.order.new_end in (c.point for c in state.candidates) and self._untested(
-                [self._space.new_end]
-            ):
+            if self._space.order.new_end in (
+                c.point for c in state.candidates
+            ) and self._hypotheses.untested([self._space.new_end]):
                 return self._at_the_new_end()
             count = max(len({point for c in state.changes for point in c.candidates}), 2)
             return Answer(
@@ -83,19 +88,12 @@ class Explainer:
             "The other failures below say why.",
         )
 
-    def _untested(self, ends: Iterable[str]) -> list[str]:
-        told = {j.trial.at for j in self._judged if j.verdict not in (Verdict.SKIP, Verdict.WASTED)}
-        return [end for end in dict.fromkeys(ends) if end not in told]
-
-    def _old_side(self) -> list[str]:
-        return [self._space.name(end) for end in range(-1, -self._space.order.old_ends - 1, -1)]
-
     def _why_untested(self, ends: Collection[str]) -> str:
         runs = (j.trial for j in reversed(self._judged) if j.trial.at in ends)
         return next((f" ({run.description.rstrip('.')})" for run in runs), "")
 
     def _may_be_older(self) -> Answer:
-        ends = self._untested(self._old_side())
+        ends = self._hypotheses.untested(old_side(self._space))
         return Answer(
             "inconclusive",
             "untestable_end",
@@ -275,14 +273,14 @@ class Explainer:
                 f"{first} behaves like the {self._new} end on every repeat, and the later "
                 f"{rest[0]} never does. The result differs from commit to commit in a way that no "
                 "single change explains.",
-                f"If the job has a fixed seed, vary it from run to run. {_EVERY_CHANGE}",
+                f"If the job has a fixed seed, vary it from run to run. {EVERY_CHANGE}",
             )
         trust = "--deterministic" if self._options.deterministic else "--trust-failures"
         if not rest or rest[0] == first:
             return f"{first} gave results that contradict {trust}.", f"Leave out {trust}."
         return (
             f"{first} behaves like the {self._new} end, but the later {rest[0]} does not.",
-            f"If the failure comes and goes, leave out {trust}. {_EVERY_CHANGE}",
+            f"If the failure comes and goes, leave out {trust}. {EVERY_CHANGE}",
         )
 
     def _off_the_path(self) -> Answer | None:
@@ -305,100 +303,6 @@ class Explainer:
             f"than {self._short(commit)}.",
             f"Go on without --path: {command}",
         )
-
-    def notes(self, answer: Answer) -> tuple[str, ...]:
-        if answer.outcome not in ("found", "ambiguous") or self._options.all:
-            return ()
-        told: set[str | None] = set()
-        notes = []
-        for label, note in (*self._replaced(), *self._rivals(), *self._hints()):
-            if label not in told:
-                told.add(label)
-                notes.append(note)
-        return (*notes, *self._drift(), *self._path_note(answer))
-
-    def _replaced(self) -> Iterator[tuple[str | None, str]]:
-        hidden = {self._space.name(p) for c in self._state.changes for p in c.candidates}
-        for j in self._judged:
-            if j.verdict is Verdict.SKIP and j.trial.state == "failed" and j.trial.at in hidden:
-                if self._result.fix:
-                    story = "The broken end's failure was replaced by another before it passed"
-                else:
-                    story = "The bad end's failure may have replaced another, seen just before it"
-                yield j.label, f"{story}: {j.trial.description.rstrip('.')}. {_EVERY_CHANGE}"
-
-    def _rivals(self) -> Iterator[tuple[str | None, str]]:
-        """Other failures of the failing end that the passing end does not have."""
-        for rival in self._hypotheses.members:
-            target, state = rival.target, rival.search.state()
-            if rival is self._hypotheses.leader or not target or rival.refuted or rival.blocked:
-                continue
-            failed = {j.trial.at for j in rival.judged if j.verdict is Verdict.FAIL}
-            if state.no_culprit < 0.1 and not failed & self._hypotheses.rules.passing:
-                what = target.test or target.failure.message.partition("\n")[0].rstrip(".")
-                yield (
-                    target.label,
-                    f"There may be a second culprit: the {self._failing} end also fails with "
-                    f"{what}. Search for that with --match.",
-                )
-
-    def _hints(self) -> Iterator[tuple[str | None, str]]:
-        for hint in self._hypotheses.leader.search.hints():
-            near = self._short(self._space.name(hint.point))
-            seen = next((j.trial for j in self._judged if j.label and j.label == hint.label), None)
-            if seen and seen.state != "failed":
-                continue
-            what = f'"{seen.description}" comes or goes' if seen else "the results shift again"
-            yield hint.label, f"There may be a second culprit: {what} near {near}. {_EVERY_CHANGE}"
-
-    def _drift(self) -> Iterator[str]:
-        target = self._hypotheses.leader.target
-        if target is None or target.test:
-            return
-        forms = {
-            j.trial.failure.signature: j.trial
-            for j in self._judged
-            if j.verdict is Verdict.FAIL and j.trial.failure
-        }
-        forms.pop(target.failure.signature, None)
-        for trial in list(forms.values())[:3]:
-            yield f"Counted as the same failure, at {self._short(trial.at)}: {trial.description}"
-
-    def _path_note(self, answer: Answer) -> Iterator[str]:
-        if answer.outcome == "ambiguous" and self._options.path:
-            yield "It may also be a commit between these that --path left out."
-
-    def warnings(self) -> tuple[str, ...]:
-        warnings = []
-        commits, failure = self._request.commits, self._result.failure
-        if commits and commits.ends.unrelated:
-            warnings.append("The ends have no history in common.")
-        if self._state.outcome and not self._hypotheses.leader.blocked:
-            warnings += self._ends_on_trust()
-        sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
-        if failure and sought and all(never_started(t, self._hypotheses.rules) for t in sought):
-            warnings.append(
-                f"The failure is that a command or test could not be started (exit code "
-                f"{sought[0].exit_code}). If the test is missing from some commits, --pin it."
-            )
-        return tuple(warnings)
-
-    def _ends_on_trust(self) -> Iterator[str]:
-        tried = {j.trial.at for j in self._judged}
-        for names, side in ((self._old_side(), self._old), ([self._space.new_end], self._new)):
-            for end in self._untested(names):
-                if end in tried or self._state.changes:
-                    yield f"{self._short(end)} could not be tested, and is taken to be {side}."
-        rules = self._hypotheses.rules
-        ends = self._space.old_ends if self._result.fix else (self._space.new_end,)
-        sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
-        shown = next((trial for trial in sought if trial.at in rules.failing), None)
-        if rules.learns and shown and len(self._untested(ends)) == len(ends):
-            yield (
-                f"The failure sought is that of {self._short(shown.at)}, the nearest to the "
-                f"{self._failing} end that could be tested: {shown.description.rstrip('.')}. "
-                "If you meant another, name it with --match."
-            )
 
     def _short(self, at: str) -> str:
         return self._result.short(at)

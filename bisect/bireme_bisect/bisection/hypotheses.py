@@ -1,7 +1,7 @@
 """From runs to an answer: one search for each failure that may be the regression. Pure."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from bireme_bisect.bisection.ends import Approach, without_trust
 from bireme_bisect.bisection.trial import Trial
@@ -164,6 +164,10 @@ class HypothesisSet:
             return True
         rivals = [h for h in self.members if not h.refuted and not h.blocked]
         return any(h.search.matters(point) for h in (self.leader, *rivals))
+
+    def untested(self, names: Iterable[str]) -> list[str]:
+        """Those at which no run gave a result."""
+        return [at for at in dict.fromkeys(names) if at not in self._told.values()]
 
     def judge_reverts(self, trials: Sequence[Trial]) -> list[Judged]:
         # Under a name of their own, so that they teach nothing about the new end.

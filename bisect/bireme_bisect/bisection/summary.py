@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from bireme_bisect.bisection.explain import Explainer
 from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.journal import Request, Session
+from bireme_bisect.bisection.remarks import Remarks
 from bireme_bisect.bisection.result import (
     BisectResult,
     BisectState,
@@ -134,6 +135,7 @@ class Summariser:
         search, space = hypotheses.state, self._space
         explainer = Explainer(self._request, self._space, self._session, hypotheses, result)
         answer = explainer.answer(limit)
+        remarks = Remarks(self._request, self._space, hypotheses, result)
         changes = search.changes if answer.outcome != "not_reproduced" else ()
         if not self._request.options.all and answer.outcome != "found":
             changes = ()
@@ -152,8 +154,8 @@ class Summariser:
             hint=answer.hint,
             culprits=tuple(self._culprit(change, hypotheses, result) for change in changes),
             candidates=() if no_candidates or hypotheses.leader.blocked else result.candidates,
-            notes=explainer.notes(answer),
-            warnings=explainer.warnings(),
+            notes=remarks.notes(answer),
+            warnings=remarks.warnings(),
         )
 
     def _culprit(self, change: Change, hypotheses: HypothesisSet, result: BisectResult) -> Culprit:

@@ -96,3 +96,8 @@ class SearchSpace(Protocol):
     def include(self, names: Iterable[str]) -> bool:
         """Search these too, which renumbers the points. Says whether any was new."""
         return False
+
+
+def old_side(space: SearchSpace) -> list[str]:
+    """The names of the search's old ends, merge bases included."""
+    return [space.name(end) for end in range(-1, -space.order.old_ends - 1, -1)]
