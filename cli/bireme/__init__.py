@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from bireme_jobs.spec import Resources as Resources
     from bireme_jobs.spec import Role as Role
     from bireme_jobs.spec import Setup as Setup
+    from bireme_launcher.result import Attempt as Attempt
     from bireme_launcher.result import GpuUse as GpuUse
     from bireme_launcher.result import Host as Host
     from bireme_launcher.result import Layer as Layer
@@ -77,7 +78,7 @@ _MODULES = {
     "bireme_jobs.failures.model": "Diagnosis Failure",
     "bireme_jobs.plan": "Amounts Bundle Plan ReplicaPlan",
     "bireme_jobs.spec": "BisectDefaults Expectation JobSpec Resources Role Setup",
-    "bireme_launcher.result": "GpuUse Host Layer ReplicaResult RunResult",
+    "bireme_launcher.result": "Attempt GpuUse Host Layer ReplicaResult RunResult",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

@@ -96,7 +96,7 @@ def launch(
             preview(aimed, launcher)
             runs.write_job(entry, job)
         except (BiremeError, KeyboardInterrupt):
-            if not runs.read_events(entry):  # nothing ran, so there is nothing to keep
+            if not any(runs.read_events(entry)):  # nothing ran, so there is nothing to keep
                 entry.delete()
             raise
     # Only now, when the checkout is free for the new process to take.

@@ -18,6 +18,8 @@ Command = str | tuple[str, ...]
 # Roles that are services unless they say otherwise.
 SERVICE_NAMES = ("pserver", "ps", "scheduler")
 
+STOP_GRACE = 5.0
+
 
 def endpoints_variable(role: str) -> str:
     return f"BIREME_ENDPOINTS_{role.upper().replace('-', '_')}"
@@ -47,6 +49,13 @@ class Role:
     ready_timeout: float = 600.0
     # Pattern to "cpu" or "gpu:N", in the order of the file.
     placement: Mapping[str, str] = field(default_factory=dict)
+    # "none": a side process, which gets no framework's variables and joins no rendezvous.
+    framework: Literal["none"] | None = None
+    # How often each replica is restarted alone, while the others go on.
+    max_restarts: int = 0
+    # None: the job's.
+    restart_delay: float | None = None
+    stop_grace: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,7 @@ class JobSpec:
     timeout: float | None = None
     stall_timeout: float | None = None
     # From SIGTERM to SIGKILL.
-    stop_grace: float = 5.0
+    stop_grace: float = STOP_GRACE
     max_restarts: int = 0
     # Name to a regular expression whose first group is the number.
     metrics: Mapping[str, str] = field(default_factory=dict)
@@ -106,3 +115,7 @@ class JobSpec:
     # Where the job came from, so that a report can give the command that repeats it.
     file: str | None = None
     overrides: tuple[str, ...] = ()
+    # Before the first restart. It doubles with each one.
+    restart_delay: float = 0.0
+    # Conditions that end the run as soon as a metric meets them.
+    fail_if: Mapping[str, Expectation] = field(default_factory=dict)

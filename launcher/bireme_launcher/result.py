@@ -58,6 +58,13 @@ class ReplicaResult:
     placement: Mapping[str, str] = field(default_factory=dict)
     layers: tuple[Layer, ...] = ()
     gpu_use: tuple[GpuUse, ...] = ()
+    # The attempt that started it last.
+    attempt: int = 0
+    # The last step that it printed or reported.
+    step: int | None = None
+    # While it runs: the seconds since it last wrote anything, and its resident bytes.
+    silent_for: float | None = None
+    memory: int | None = None
 
     @property
     def name(self) -> str:
@@ -76,6 +83,21 @@ class Host:
     ray: str
     gpus: tuple[str, ...] = ()
     driver: str | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """From a start or restart to the next failure, or to the run's end."""
+
+    number: int
+    started: float
+    ended: float | None = None
+    state: State = "running"
+    failure: Failure | None = None
+    # The replica that it restarted while the others went on. None: it started the whole job.
+    replica: str | None = None
+    # The mean of the last values that replicas reported during it.
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,6 +125,7 @@ class RunResult:
     builds: int = 0
     setup_seconds: float = 0.0
     hosts: tuple[Host, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
 
     @property
     def finished(self) -> bool:

@@ -39,7 +39,7 @@ def gather(
     parts = []
     for replica in result.replicas:
         recorded = Report()
-        path = Path(result.folder, layout.tests(replica.name, result.restarts))
+        path = Path(result.folder, layout.tests(replica.name, replica.attempt))
         with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
             recorded = read_recorded(lines, clean)
         parts.append(recorded)

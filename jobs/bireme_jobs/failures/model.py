@@ -27,6 +27,17 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class LostChild:
+    """The process that held a replica's connections, and ended while its wrapper lived on."""
+
+    command: str
+    # The log's size when it was found to be gone.
+    log_size: int
+    # Whether another process has taken its place.
+    replaced: bool = False
+
+
+@dataclass(frozen=True)
 class Ending:
     """How one replica ended."""
 
@@ -42,6 +53,7 @@ class Ending:
     early: bool = False
     # The log's size when we told the replica to stop; None if it ended by itself.
     stopped_at: int | None = None
+    lost_child: LostChild | None = None
 
 
 Part = Literal["cause", "same", "echo", "stopped", "other", "ok"]

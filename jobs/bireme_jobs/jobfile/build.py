@@ -26,7 +26,8 @@ def build(root: Value, base: str, name: str) -> JobSpec:
     given["name"] = given["name"].lstrip().lstrip("-. ")[:64].lstrip() or "job"
     given["workdir"] = _absolute(given.get("workdir", "."), base)
     given["roles"] = {key: _role(key, role) for key, role in given["roles"].items()}
-    given["expect"] = {k: _expectation(root, k, v) for k, v in given.get("expect", {}).items()}
+    for key in ("expect", "fail_if"):
+        given[key] = {k: _expectation(root, (key, k), v) for k, v in given.get(key, {}).items()}
     given["bisect"] = _bisect(given.get("bisect", {}), base)
     if setup := given.get("setup"):
         given["setup"] = Setup(**setup | {"resources": Resources(**setup.get("resources", {}))})
@@ -46,11 +47,10 @@ def _role(name: str, given: dict[str, Any]) -> Role:
     return Role(**given)
 
 
-def _expectation(root: Value, metric: str, text: str) -> Expectation:
+def _expectation(root: Value, path: tuple[str, str], text: str) -> Expectation:
     try:
-        return scalars.expectation(metric, text)
+        return scalars.expectation(path[1], text)
     except InputError as error:
-        path = ("expect", metric)
         raise root.nearest(path).error(path, error.message, error.hint) from None
 
 

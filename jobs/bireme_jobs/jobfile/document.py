@@ -9,6 +9,7 @@ from bireme_jobs.spec import SERVICE_NAMES, BisectDefaults, Expectation, JobSpec
 from bireme_jobs.units import format_duration, format_size
 
 _DURATIONS: tuple[str, ...] = ("timeout", "stall_timeout", "stop_grace", "ready_timeout")
+_DURATIONS += ("restart_delay",)
 _DURATIONS += tuple(o.name for o in options_of(BisectDefaults).values() if o.kind == "duration")
 
 
@@ -18,8 +19,8 @@ def to_document(job: JobSpec) -> dict[str, Any]:
     document.pop("file", None)
     document.pop("overrides", None)
     document["roles"] = {name: _role(name, role) for name, role in job.roles.items()}
-    if job.expect:
-        document["expect"] = {name: _comparison(name, e) for name, e in job.expect.items()}
+    for key in document.keys() & {"expect", "fail_if"}:
+        document[key] = {name: _comparison(name, e) for name, e in document[key].items()}
     return document
 
 

@@ -172,6 +172,15 @@ def _device(text: str) -> str:
     raise InputError(f"{quote(text)} is not a device.", "Write cpu, or a GPU's number like gpu:0.")
 
 
+def _no_framework(text: str) -> str:
+    if text.strip().lower() != "none":
+        raise InputError(
+            f"a role's framework can only be none, not {quote(text)}.",
+            "A framework is a key of the whole job: write it at the top level.",
+        )
+    return "none"
+
+
 def _port(text: str) -> str:
     if text != "port":
         raise InputError(f"expected port or {{log: REGEX}}, not {quote(text)}.")
@@ -208,6 +217,7 @@ CONFIDENCE = Scalar(
     {"type": ["number", "string"], "exclusiveMinimum": 0, "exclusiveMaximum": 1},
 )
 FRAMEWORK = Scalar("a framework", _framework, {"enum": list(get_args(Framework))})
+NO_FRAMEWORK = Scalar("none", _no_framework, {"const": "none"})
 REGEX = Scalar("a regular expression", _regex, {"type": "string"})
 METRIC_REGEX = Scalar("a regular expression", _metric_regex, {"type": "string"})
 COMPARISON = Scalar("a comparison", _text, {"type": "string", "pattern": r"^\s*(<|>|==|!=)"})

@@ -59,18 +59,20 @@ ROLE = Record(
             Table(s.LINE, s.DEVICE, '{"embedding*": cpu}'),
             "A glob on layer names, or type:CLASS, to cpu or gpu:N. The first match wins.",
         ),
+        "framework": Key(s.NO_FRAMEWORK, "none keeps a side process out of every rendezvous."),
+        "max_restarts": Key(s.whole(0), "How often each replica restarts alone. Default: 0."),
+        "restart_delay": Key(s.DURATION, "Before its first restart. Default: the job's."),
+        "stop_grace": Key(s.DURATION, "From SIGTERM to SIGKILL. Default: the job's."),
     },
     outer=(
-        "framework",
         "workdir",
         "setup",
         "secrets",
         "timeout",
         "stall_timeout",
-        "stop_grace",
-        "max_restarts",
         "metrics",
         "expect",
+        "fail_if",
     ),
 )
 
@@ -131,8 +133,11 @@ JOB = Record(
         ),
         "timeout": Key(s.TIME_LIMIT, "How long the job may run, setup left out."),
         "stall_timeout": Key(s.TIME_LIMIT, "Fail when no trainer prints for this long."),
-        "stop_grace": Key(s.DURATION, "From SIGTERM to SIGKILL. Default: 5s."),
+        "stop_grace": Key(
+            s.DURATION, "From SIGTERM to SIGKILL. Default: 5s, and longer for one that is saving."
+        ),
         "max_restarts": Key(s.whole(0), "How often a failed job starts again. Default: 0."),
+        "restart_delay": Key(s.DURATION, "Before the first restart; it then doubles. Default: 0."),
         "metrics": Key(
             Table(s.LINE, s.METRIC_REGEX, r"{loss: 'loss: (\S+)'}"),
             "A name to a regular expression whose first group is the number.",
@@ -140,6 +145,10 @@ JOB = Record(
         "expect": Key(
             Table(s.LINE, s.COMPARISON, '{loss: "< 0.3"}'),
             'A metric to a comparison such as "< 0.3".',
+        ),
+        "fail_if": Key(
+            Table(s.LINE, s.COMPARISON, '{loss: "> 10"}'),
+            "A metric to a comparison that ends the run as soon as it holds. So does NaN.",
         ),
         "bisect": Key(_BISECT, "Defaults for the flags of `bireme bisect`."),
     }

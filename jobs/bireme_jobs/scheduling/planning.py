@@ -104,7 +104,8 @@ def _layout(
     for group in seats.values():
         group.sort(key=lambda seat: seat.index)
         for seat in group:
-            with_peers = adapter.shows_peers_gpus and len(seat.gpus) == 1
+            member = not job.roles[seat.role].framework
+            with_peers = adapter.shows_peers_gpus and member and len(seat.gpus) == 1
             visible[seat] = tuple(shown[seat.role, seat.node]) if with_peers else seat.gpus
     if role := adapter.same_port_role(job):
         _check_same_port(role, seats[role])

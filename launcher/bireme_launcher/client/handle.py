@@ -16,6 +16,9 @@ class RunHandle(Protocol):
     def stop(self) -> None:
         """Ask it to stop, and do not wait."""
 
+    def request_stacks(self) -> None:
+        """Ask a run's replicas for their stacks, and do not wait. `Dumping` events follow."""
+
 
 @dataclass(frozen=True)
 class LocalHandle:
@@ -29,6 +32,9 @@ class LocalHandle:
     def stop(self) -> None:
         if self.entry.alive:
             self.entry.request_stop()
+
+    def request_stacks(self) -> None:
+        self.entry.request_stacks()
 
 
 @contextlib.contextmanager

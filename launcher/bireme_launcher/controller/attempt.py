@@ -44,6 +44,9 @@ class Attempt:
                     self._catch_up()
                 for follower in self._followers.values():
                     self._look(follower, last=False)
+                if (wanted := context.folder / layout.STACKS_WANTED).exists():
+                    wanted.unlink()
+                    self._nodes.tell(DumpStacks())
                 behind = any(follower.behind for follower in self._followers.values())
                 looked = now - TICK * behind
             if context.stopped():

@@ -91,7 +91,7 @@ class Supervisor:
 
     def _may_leave(self, name: str) -> bool:
         awaited = name.rpartition(".")[0] in self._needed and name not in self._ready
-        return frameworks.services_end_by_themselves(self._job) and not awaited
+        return frameworks.ends_by_itself(self._job, name.rpartition(".")[0]) and not awaited
 
     def _early(self) -> tuple[str, ...]:
         return tuple(self._left_early)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from bireme_jobs.errors import InputError
+from bireme_launcher.store import layout
 from bireme_launcher.store.files import read_json, remove, try_lock, write_json, writing
 from bireme_launcher.store.private import private_folder
 
@@ -196,6 +197,10 @@ class Entry:
     @property
     def stop_requested(self) -> bool:
         return (self.path / "stop").exists()
+
+    def request_stacks(self) -> None:
+        with writing(self.path):
+            (self.path / layout.STACKS_WANTED).touch()
 
     def write_summary(self, state: str, headline: str = "") -> None:
         """`state` is "pending" or "running" until the end; `list` checks those against the lock."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from bireme_jobs.errors import BiremeError, DiskError, NodeLost
-from bireme_jobs.failures.model import Diagnosis
+from bireme_jobs.failures.model import Diagnosis, LostChild
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_launcher.result import ERRORS, GpuUse, Host, Layer, State
 
@@ -55,6 +55,21 @@ class Prepared(Event, tag="prepared"):
 @dataclass(frozen=True)
 class Attempted(Event, tag="attempted"):
     attempt: int
+    # The one replica that starts again. None: all of them.
+    replica: str | None = None
+
+
+@dataclass(frozen=True)
+class Resumed(Event, tag="resumed"):
+    """A run that had ended, or whose controller died, goes on."""
+
+
+@dataclass(frozen=True)
+class Delayed(Event, tag="delayed"):
+    """A restart waits out `restart_delay`."""
+
+    seconds: float
+    replica: str | None = None
 
 
 @dataclass(frozen=True)
@@ -102,12 +117,34 @@ class Stopping(Event, tag="stopping"):
 
 
 @dataclass(frozen=True)
+class Saving(Event, tag="saving"):
+    """It is given time to stop, since it is writing this file."""
+
+    name: str
+    file: str
+
+
+@dataclass(frozen=True)
+class Killed(Event, tag="killed"):
+    """It was sent SIGKILL."""
+
+    name: str
+    # It had a handler for SIGTERM, which had not ended it after this many seconds.
+    handled_for: float | None = None
+
+
+@dataclass(frozen=True)
 class Exited(Event, tag="exited"):
     name: str
     exit_code: int
     signal: str | None
     peak_memory: int = 0
     gpu_use: tuple[GpuUse, ...] = ()
+    step: int | None = None
+    # The files that it was in the middle of writing when we ended it.
+    cut: tuple[str, ...] = ()
+    # The program below it that had ended before we stopped it, leaving only its wrapper.
+    lost_child: LostChild | None = None
 
 
 @dataclass(frozen=True)
@@ -138,6 +175,24 @@ class Swept(Event, tag="swept"):
 @dataclass(frozen=True)
 class Closed(Event, tag="closed"):
     node: int
+
+
+@dataclass(frozen=True)
+class Stranded(Event, tag="stranded"):
+    """Part of $BIREME_OUTPUT could not be copied, and is still in `folder` on `host`."""
+
+    host: str
+    folder: str
+    reason: str
+    disk_full: bool = False
+
+
+@dataclass(frozen=True)
+class Recovered(Event, tag="recovered"):
+    """What was `Stranded` there has been fetched."""
+
+    host: str
+    folder: str
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import shutil
@@ -54,7 +55,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_note(path: Path) -> Any:
-    """For a cache, where a file that a power cut left damaged is as good as none."""
+    """For what can be made again, where a file that a power cut damaged is as good as none."""
     try:
         return read_json(path)
     except InputError:
@@ -78,25 +79,27 @@ class Journal:
             fcntl.flock(file, fcntl.LOCK_EX)
             size = file.seek(0, os.SEEK_END)
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                file.truncate(self.path.read_bytes().rfind(b"\n") + 1)
+                file.truncate(sum(map(len, self.lines())))
             while line:
                 line = line[file.write(line) :]
             if durable:
                 os.fsync(file.fileno())
 
-    def read(self) -> list[Any]:
+    def lines(self, offset: int = 0) -> Iterator[bytes]:
         """A last line that its writer did not finish is left out."""
-        try:
-            lines = self.path.read_bytes().split(b"\n")[:-1]
-        except FileNotFoundError:
-            return []
-        records = []
-        for number, line in enumerate(lines, 1):
+        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(offset)
+            yield from itertools.takewhile(lambda line: line.endswith(b"\n"), file)
+
+    def records(self) -> Iterator[Any]:
+        for number, line in enumerate(self.lines(), 1):
             try:
-                records.append(json.loads(line))
+                yield json.loads(line)
             except ValueError as error:
                 raise InputError(f"{self.path}:{number} is damaged: {error}.") from error
-        return records
+
+    def read(self) -> list[Any]:
+        return list(self.records())
 
 
 def try_lock(path: Path, *, shared: bool = False) -> int | None:

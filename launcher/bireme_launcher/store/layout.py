@@ -4,7 +4,11 @@ JOB = "job.json"
 EVENTS = "events.jsonl"
 RESULT = "result.json"
 OUTPUT = "output"
-# Present while a detached run's own folder is on a remote cluster.
+CONDENSED = "condensed.json"
+VITALS = "vitals.json"
+# Its controller deletes this file, and has each replica write its stacks to its log.
+STACKS_WANTED = "stacks"
+# Present while the run's own folder is on a remote cluster.
 AWAY = "away.json"
 
 

@@ -1,6 +1,7 @@
 """A stored run's job, events and result."""
 
-import dataclasses
+from collections.abc import Iterator
+from dataclasses import replace
 
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.failures.model import Diagnosis
@@ -8,14 +9,16 @@ from bireme_jobs.plain import from_plain
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.result import RunResult
 from bireme_launcher.store import events, layout
+from bireme_launcher.store.condensed import read_condensed
 from bireme_launcher.store.entry import FORMAT, Entry
-from bireme_launcher.store.files import Journal, read_json, write_json
+from bireme_launcher.store.files import Journal, read_json, read_note, write_json
 from bireme_launcher.store.history import History, located
 from bireme_launcher.store.recorder import Recorder, Watcher
+from bireme_launcher.store.vitals import with_vitals
 
 
-def read_events(entry: Entry) -> list[events.Event]:
-    return [events.from_record(record) for record in Journal(entry.path / layout.EVENTS).read()]
+def read_events(entry: Entry) -> Iterator[events.Event]:
+    return map(events.from_record, Journal(entry.path / layout.EVENTS).records())
 
 
 def read_job(entry: Entry) -> JobSpec | None:
@@ -39,20 +42,20 @@ def write_refusal(entry: Entry, error: BiremeError) -> None:
     recorder.finish(events.Ended("failed"))
 
 
+def read_history(entry: Entry) -> History:
+    return History(entry.id, entry.name, read_condensed(entry.path))
+
+
 def read_result(entry: Entry, *, alive: bool | None = None) -> RunResult:
     """`alive` is what a controller on another machine said of itself."""
     # Asked first, or a run that ends between the two looks would seem to have died.
     alive = entry.alive if alive is None else alive
-    if record := read_json(entry.path / layout.RESULT):
+    # It is derived from the journal, so a cut one loses nothing.
+    record = read_note(entry.path / layout.RESULT)
+    if record and "attempts" in record["result"]:
         result = from_plain(RunResult, record["result"])
     else:
-        result = History(entry.id, entry.name, read_events(entry)).result()
-    if not result.finished and not alive:
-        from bireme_jobs.failures.signature import make_failure
-
-        message = "The process that controlled the run died, and its replicas were ended with it"
-        failure = make_failure("controller_lost", message)
-        result = dataclasses.replace(
-            result, state="failed", failure=failure, cluster_fault=True, waiting_for=None
-        )
-    return located(result, str(entry.path))
+        result = read_history(entry).result(alive=alive)
+        if record:  # an earlier release's, which stands as it was written
+            result = replace(from_plain(RunResult, record["result"]), attempts=result.attempts)
+    return located(result if result.finished else with_vitals(result, entry.path), str(entry.path))

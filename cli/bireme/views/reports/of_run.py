@@ -38,7 +38,7 @@ def of_run(entry: Entry, stored: RunResult) -> d.Document:
     masker = Masker(job)
     seen = evidence.example(stored, masker)
     result, job = seen.result, masker.within(job)
-    past = runs.read_events(entry)
+    past = list(runs.read_events(entry))
     failure: list[d.Block] = []
     if result.failure:
         failure = [*evidence.failure_blocks(result.failure, seen), *evidence.notes([result.advice])]

@@ -58,3 +58,6 @@ class RemoteHandle:
             (entry.path / layout.AWAY).unlink()
             folder.ask(DeleteRun())
             return False
+
+    def request_stacks(self) -> None:
+        raise NotImplementedError
