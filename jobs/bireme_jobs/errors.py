@@ -5,6 +5,7 @@ import os
 
 # A wrong path or argument says nothing against the machine.
 _OUR_MISTAKES = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.EBADF, errno.EINVAL)
+NO_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 
 class BiremeError(Exception):
@@ -67,6 +68,12 @@ def classify(error: BaseException) -> BiremeError:
     """Whose fault an exception is. Only what the system or Ray reports is the cluster's."""
     if isinstance(error, BiremeError):
         return error
+    if isinstance(error, OSError) and error.errno in NO_DESCRIPTORS:
+        return ClusterError(
+            f"{os.uname().nodename} has reached its limit on open files: {error}.",
+            "Each replica takes two. Raise `ulimit -n` where Bireme is run and Ray is started "
+            "(`bireme cluster down` restarts the local cluster), or use fewer replicas on a node.",
+        )
     if isinstance(error, OSError) and error.errno not in _OUR_MISTAKES:
         kind = DiskError if error.errno in DiskError.NUMBERS else ClusterError
         return kind(f"on {os.uname().nodename}: {error}.")

@@ -25,7 +25,7 @@ _OVERLAP = 2**16
 # Of the failing tests, the journal names so many. The stored report has them all.
 _MOST_NAMED = 100
 # Failures that Bireme sees for itself, and that no test's error accounts for.
-_OUR_OWN = ("timeout", "stalled", "expectation", "nan", "not_ready")
+_OUR_OWN = ("timeout", "stalled", "expectation", "fail_if", "nan", "not_ready")
 
 
 def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options) -> Trial:

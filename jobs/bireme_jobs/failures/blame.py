@@ -1,11 +1,14 @@
 """One root cause among the endings of a job's replicas."""
 
 import math
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from bireme_jobs.failures.excerpt import BLOCK
+from bireme_jobs.failures.finding import Finding, Weight
 from bireme_jobs.failures.model import Diagnosis, Ending, Failure, Part
 from bireme_jobs.failures.reader import Log, status_of, to_failure
 from bireme_jobs.failures.signature import make_failure
@@ -14,6 +17,10 @@ from bireme_jobs.failures.verdict import Status
 # A job is waiting for the answer. The status says that a replica failed, and an error with this
 # much output after it is not why.
 _TAIL = 256 * BLOCK
+# A death by SIGTERM, and the ways in which a handler passes its number on.
+_TOLD_TO_END = (0, 15, 130, 143, 241)
+# Handlers that raise, in order to unwind.
+_ENDING = re.compile(r"KeyboardInterrupt|SignalException|CancelledError|SIGTERM|Termination signal")
 
 
 class _Reading(NamedTuple):
@@ -28,7 +35,7 @@ def blame(endings: Sequence[Ending]) -> Diagnosis:
     readings = {e: _read(e, _TAIL) for e in endings if e.stopped_at is None and _failed(e)}
     if readings and all(r.failure and r.failure.secondary for r in readings.values()):
         # The cause may have printed its error and then hung in its teardown.
-        readings |= {e: _read(e, _TAIL) for e in endings if e.stopped_at is not None}
+        readings |= {e: _read_stopped(e) for e in endings if e.stopped_at is not None}
     failures = {ending: r.failure for ending, r in readings.items() if r.failure}
     if not failures:
         return Diagnosis(None, {_name(e): _part(e, None, None) for e in endings})
@@ -53,6 +60,49 @@ def is_echo(ending: Ending) -> bool:
         return False
     failure = _read(ending, BLOCK).failure
     return failure is not None and failure.secondary
+
+
+def of_lost_child(ending: Ending, *, even_if_silent: bool) -> Failure | None:
+    """The crash of a program whose wrapper lived on, whatever that went on to print."""
+    if (child := ending.lost_child) is None:
+        return None
+    failure = None
+    if finding := _last_crash(Log.tail(ending.log, _TAIL, child.log_size)):
+        failure = to_failure(finding, Status())
+    elif even_if_silent and child.command and not child.replaced:
+        message = f"`{child.command[:200]}` ended without an error message, and its wrapper lived on"
+        failure = make_failure("exit", message, key="child")
+    return failure and replace(failure, role=ending.role, index=ending.index, log=ending.log)
+
+
+def on_the_way_out(ending: Ending) -> Failure | None:
+    """What went wrong in a replica that had only to end. Dying of our SIGTERM is nothing."""
+    if ending.stopped_at is None:
+        return _read(ending, _TAIL).failure if _failed(ending) else None
+    size = os.path.getsize(ending.log) if os.path.isfile(ending.log) else 0
+    log = Log.tail(ending.log, min(_TAIL, size - ending.stopped_at))
+    status = status_of(ending.exit_code, ending.signal)
+    if ending.exit_code in _TOLD_TO_END:
+        # A wrapper gives this status for a child that failed.
+        finding = _last_crash(log) if ending.exit_code else None
+    else:
+        finding = log.cause(status)
+    if finding is None or finding.signal in ("SIGTERM", "SIGINT") or _ENDING.search(finding.message):
+        return None
+    return to_failure(finding, status)
+
+
+def _last_crash(log: Log) -> Finding | None:
+    """An error that would end a process, with no step after it."""
+    fatal = [f for f in log.findings if f.weight in (Weight.FATAL, Weight.RAISED) and not f.aside]
+    step = log.aftermath.last_step()
+    return fatal[-1] if fatal and not (step and step.number > fatal[-1].end) else None
+
+
+def _read_stopped(ending: Ending) -> _Reading:
+    if failure := of_lost_child(ending, even_if_silent=True):
+        return _Reading(failure, None, doubtful=failure.kind == "exit")
+    return _read(ending, _TAIL)
 
 
 def part_of(failure: Failure, cause: Failure) -> Part:

@@ -30,7 +30,8 @@ class Failure:
 class LostChild:
     """The process that held a replica's connections, and ended while its wrapper lived on."""
 
-    command: str
+    # None: none was seen, and nothing but a wrapper is left.
+    command: str | None
     # The log's size when it was found to be gone.
     log_size: int
     # Whether another process has taken its place.

@@ -1,15 +1,21 @@
-"""One attempt at a job: the supervisor's decisions, carried out."""
+"""A job from its start to its end on one set of nodes: the supervisor's decisions, carried out."""
 
 import math
 import time
+from collections.abc import Sequence
+from concurrent.futures import Future
 
-from bireme_jobs.failures.model import Diagnosis, Ending
-from bireme_jobs.plan import Plan, ReplicaPlan
+from bireme_jobs.failures.model import Diagnosis
+from bireme_jobs.plan import Plan
 from bireme_launcher.controller.context import TICK, RunContext
+from bireme_launcher.controller.endings import Endings
 from bireme_launcher.controller.follow import Follower
 from bireme_launcher.controller.node_group import NodeGroup
+from bireme_launcher.controller.output_keeper import OutputKeeper
 from bireme_launcher.controller.supervisor import Action, Supervisor, Verdict
-from bireme_launcher.protocol.node import DumpStacks, Start, Stop, Sweep
+from bireme_launcher.controller.watch import Watch
+from bireme_launcher.protocol.launch import Gathered
+from bireme_launcher.protocol.node import Dismiss, DumpStacks, MarkStopping, Start, Stop, Sweep
 from bireme_launcher.store import events, layout
 
 # A longer gap between two looks means that we were suspended, not that the job was silent.
@@ -20,56 +26,69 @@ _SLOW_TO_STOP = 0.5
 
 
 class Attempt:
+    """Replicas that restart alone do so within it, though each restart takes a new number."""
+
     def __init__(
-        self, context: RunContext, nodes: NodeGroup, plan: Plan, number: int, deadline: float
+        self, context: RunContext, nodes: NodeGroup, output: OutputKeeper, plan: Plan, deadline: float
     ) -> None:
-        self._context, self._nodes, self._plan, self._number = context, nodes, plan, number
-        self._replicas = {replica.name: replica for replica in plan.replicas}
+        self._context, self._nodes, self._output = context, nodes, output
+        self._node_of = {replica.name: replica.node for replica in plan.replicas}
+        self._numbers = dict.fromkeys(self._node_of, context.attempt)
         self._supervisor = Supervisor(context.job, time.monotonic(), deadline)
-        self._followers: dict[str, Follower] = {}
-        self._stopped_at: dict[str, int] = {}
-        self._dumps: dict[str, int] = {}
+        self._watch = Watch(context, self._supervisor)
+        # Replicas that start once their nodes have the others' output.
+        self._held: dict[Future[Gathered], Sequence[str]] = {}
         self._announce_at = math.inf
-        self.endings: dict[str, Ending] = {}
+        self.endings = Endings(context.folder)
+        # The trainers finished their work.
+        self.done = False
 
     def run(self) -> Verdict:
         context, supervisor = self._context, self._supervisor
-        context.recorder.record(events.Attempted(self._number))
         looked = time.monotonic()
         while True:
             now = time.monotonic()
-            if now - looked >= TICK:
-                if now - looked > _AWAY:
-                    supervisor.output(None, now)
+            if now - looked >= self._watch.tick:
+                if now - looked > _AWAY + self._watch.tick:
+                    supervisor.away(now)
                     self._catch_up()
-                for follower in self._followers.values():
-                    self._look(follower, last=False)
-                if (wanted := context.folder / layout.STACKS_WANTED).exists():
-                    wanted.unlink()
-                    self._nodes.tell(DumpStacks())
-                behind = any(follower.behind for follower in self._followers.values())
-                looked = now - TICK * behind
+                self._look(now)
+                looked = now - self._watch.tick * self._watch.behind
             if context.stopped():
                 supervisor.stop(now, at_once=context.stop.now)
-            self._act(supervisor.decide(now), now)
+            self._release(now)
+            for action in supervisor.decide(now):
+                self._act(action, now)
             if supervisor.finished:
                 break
             if now > self._announce_at:
                 self._announce_at = math.inf
                 self._announce()
-            for event in context.poll(self._nodes, max(0.0, looked + TICK - time.monotonic())):
+            wait = min(TICK, max(0.0, looked + self._watch.tick - time.monotonic()))
+            for event in context.poll(self._nodes, wait):
                 self._hear(event)
-        self._sweep()
-        for follower in self._followers.values():  # of replicas that were lost with their node
-            self._look(follower, last=True)
         assert supervisor.verdict
+        self.done = supervisor.verdict.reason == "done"
+        self._sweep()
+        for name in list(self._watch.followers):  # those that were lost with their node
+            self._watch.finish(name)
         return supervisor.verdict
+
+    def _look(self, now: float) -> None:
+        self._watch.look(now, self._nodes.memory)
+        self._output.tick(now)
+        if self._context.recorder.entry.take_stacks_request():
+            self._nodes.tell(DumpStacks())
 
     def _sweep(self) -> None:
         """Kill what is left on every node, and hear the events up to the last."""
         waiting = set(self._nodes.live)
-        self._nodes.tell(Sweep())
+        self._nodes.tell(Sweep(patient=self.done and not self._context.stop.now))
+        hurried = False
         while waiting - self._nodes.lost:
+            if self._context.stop.now and not hurried:
+                hurried = True
+                self._nodes.tell(Stop(now=True))
             for event in self._context.poll(self._nodes):
                 if isinstance(event, events.Swept):
                     waiting.discard(event.node)
@@ -86,73 +105,92 @@ class Attempt:
             for event in self._context.poll(self._nodes):
                 self._hear(event)
 
-    def _act(self, actions: list[Action], now: float) -> None:
-        if roles := {action.role for action in actions if action.kind == "start"}:
-            self._start([replica for replica in self._plan.replicas if replica.role in roles])
-        for action in actions:
-            if action.kind == "dump":
-                self._nodes.tell(DumpStacks())
-            elif action.kind != "start":
-                self._nodes.tell(Stop(now=action.kind == "kill"))
-            if action.kind == "terminate":
+    def _act(self, action: Action, now: float) -> None:
+        names, verdict = action.replicas, self._supervisor.verdict
+        match action.kind:
+            case "start":
+                self._start_or_hold(names)
+            case "restart":
+                assert action.verdict
+                self._restart(names[0], action.verdict, action.delay)
+            case "dump":
+                self._nodes.tell(DumpStacks(names or None))
+            case "mark":
+                self._nodes.tell(MarkStopping())
                 self._announce_at = now + _SLOW_TO_STOP
+            case "terminate":
+                patient = verdict is not None and verdict.reason == "done"
+                self._nodes.tell(Dismiss(frozenset(names), patient), self._where(names))
+            case "kill":
+                self._nodes.tell(Stop(now=True))
 
-    def _start(self, replicas: list[ReplicaPlan]) -> None:
-        job, folder = self._context.job, self._context.folder
-        for replica in replicas:
-            name = replica.name
-            log, report = layout.log(name, self._number), layout.report(name, self._number)
-            ready = job.roles[replica.role].ready_log
-            self._followers[name] = Follower(
-                name, folder / log, folder / report, job.metrics, ready
-            )
-        for node in {replica.node for replica in replicas}:
-            there = [replica for replica in replicas if replica.node == node]
-            probed = [r.name for r in there if self._supervisor.awaits_port(r.role)]
-            self._nodes.tell(Start(there, self._number, probed), [node])
+    def _where(self, names: Sequence[str]) -> set[int]:
+        return {self._node_of[name] for name in names} - self._nodes.lost
 
-    def _look(self, follower: Follower, *, last: bool) -> None:
-        before = follower.size
-        found = list(follower.look(last=last))
-        if follower.size > before or last:
-            watcher = self._context.recorder.watcher
-            watcher.output(follower.name, follower.log.path, follower.size, last=last)
-        if follower.size > before or follower.reported:
-            self._supervisor.output(follower.name, time.monotonic())
-        for event in found:
-            self._hear(event)
+    def _restart(self, name: str, verdict: Verdict, delay: float) -> None:
+        from bireme_launcher.controller import explain
+
+        context = self._context
+        found = explain.of_attempt(context.job, verdict, self.endings.take(name))
+        context.diagnosed(found, alone=True)
+        self._numbers[name] = context.next_attempt(name)
+        if delay:
+            context.recorder.record(events.Delayed(delay, name))
+
+    def _start_or_hold(self, names: Sequence[str]) -> None:
+        """One that starts late may need what has been written so far, on whichever node."""
+        late = self._watch.has_begun and len(self._nodes.bundles) > 1
+        if late and (sharing := self._output.share(self._where(names))):
+            self._held[sharing] = names
+        else:
+            self._start(names)
+
+    def _release(self, now: float) -> None:
+        for sharing, names in list(self._held.items()):
+            self._supervisor.away(now)
+            for fault in self._output.shared(sharing.result()) if sharing.done() else ():
+                self._hear(self._context.met(fault))
+            if self._supervisor.verdict:
+                self._supervisor.unstarted(self._held.pop(sharing))
+            elif sharing.done() and not sharing.result().errors:
+                self._start(self._held.pop(sharing))
+
+    def _start(self, names: Sequence[str]) -> None:
+        context, nodes, number = self._context, self._nodes, self._numbers[names[0]]
+        if number:
+            context.check_code()
+        for name in names:
+            role = context.job.roles[name.rpartition(".")[0]]
+            log, report = layout.log(name, number), layout.report(name, number)
+            files = (context.folder / log, context.folder / report)
+            job = context.job
+            self._watch.follow(Follower(name, *files, job.metrics, role.ready_log, job.fail_if))
+            self.endings.began(name, log)
+        probed = list(filter(self._supervisor.awaits_port, context.job.roles))
+        start = Start(context.job, nodes.bundles, nodes.grants, number, frozenset(names), probed)
+        nodes.tell(start, self._where(names))
 
     def _hear(self, event: events.Event) -> None:
-        now = time.monotonic()
+        now, supervisor = time.monotonic(), self._supervisor
+        self.endings.hear(event)
         match event:
             case events.Ready():
-                self._supervisor.ready(event.name)
-            case events.Stopping():
-                self._stopped_at[event.name] = event.log_size
+                supervisor.ready(event.name)
             case events.Dumping():
-                self._dumps[event.name] = event.log_size
-            case events.Exited() if event.name in self._followers:
-                self._look(self._followers.pop(event.name), last=True)
+                self._watch.mute(event.name, now)
+            case events.Killed():
+                supervisor.killed(event.name, now)
+            case events.Exited() if event.name in self._watch.followers:
+                event = self._watch.exited(event)
                 self._exited(event, now)
             case events.Fault():
                 # Replicas that a node failed to start will never exit either.
-                there = {name for name, r in self._replicas.items() if r.node == event.node}
-                self._supervisor.lost(there, now)
+                supervisor.lost([n for n, node in self._node_of.items() if node == event.node], now)
         self._context.recorder.record(event)
 
     def _exited(self, event: events.Exited, now: float) -> None:
-        replica = self._replicas[event.name]
-        ending = self.endings[event.name] = Ending(
-            replica.role,
-            replica.index,
-            str(self._context.folder / layout.log(event.name, self._number)),
-            event.exit_code,
-            event.signal,
-            event.time,
-            stopped_at=self._stopped_at.get(event.name),
-        )
-        echo = False
-        if event.exit_code and ending.stopped_at is None and self._followers:
+        ending, echo = self.endings.ended[event.name], False
+        if event.exit_code and ending.stopped_at is None and self._watch.followers:
             # Imported late: a run that succeeds never pays for the reader's patterns.
             from bireme_jobs.failures.blame import is_echo
 
@@ -161,15 +199,12 @@ class Attempt:
 
     def _announce(self) -> None:
         verdict = self._supervisor.verdict
-        if verdict and verdict.reason == "failed" and not self._context.fault:
-            from bireme_launcher.controller import explain
-
-            found = explain.completed(
-                self.diagnose(verdict), self._context.job, self._context.folder
-            )
-            self._context.recorder.record(events.Diagnosed(found))
+        if verdict and verdict.reason in ("failed", "tripped") and not self._context.fault:
+            self._context.diagnosed(self.diagnose(verdict))
 
     def diagnose(self, verdict: Verdict) -> Diagnosis:
         from bireme_launcher.controller import explain
 
-        return explain.of_attempt(self._context.job, verdict, self.endings, self._dumps)
+        if verdict.reason == "tripped" and self._watch.trip:
+            return explain.of_trip(self._context.job, self._watch.trip, self.endings)
+        return explain.of_attempt(self._context.job, verdict, self.endings)

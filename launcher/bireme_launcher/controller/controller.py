@@ -3,7 +3,8 @@
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 from bireme_jobs.errors import ClusterError, classify
@@ -13,18 +14,19 @@ from bireme_jobs.scheduling import planning
 from bireme_launcher.controller import review
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.attempt import Attempt
-from bireme_launcher.controller.context import RunContext
+from bireme_launcher.controller.context import TICK, RunContext
 from bireme_launcher.controller.node_group import NodeGroup
+from bireme_launcher.controller.output_keeper import OutputKeeper
 from bireme_launcher.controller.preparation import Preparation
-from bireme_launcher.controller.restart import Outcome, Restart, RestartPolicy
+from bireme_launcher.controller.restart import Outcome, Restart, RestartPolicy, backoff
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.protocol.cluster import LOOPBACK
-from bireme_launcher.protocol.launch import Launch
+from bireme_launcher.protocol.launch import Gathered, Launch
 from bireme_launcher.result import RunResult, State
-from bireme_launcher.store import events, layout
+from bireme_launcher.store import events
 from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.history import controller_lost
 from bireme_launcher.store.recorder import Recorder, Watcher
-from bireme_launcher.store.runs import write_job
 
 # Reads the caller's files again, for they may change while the job queues.
 Regather = Callable[[], Launch] | None
@@ -39,40 +41,61 @@ class Controller:
         stop: StopRequest,
         watcher: Watcher,
         cache: Path,
+        past: Sequence[events.Event] = (),
     ) -> None:
+        """With a `past`, it goes on with a run that has ended."""
         self._allocation, self._job, self._cache = allocation, launch.job, cache
-        write_job(entry, launch.job)
-        self._recorder = Recorder(entry, watcher)
+        self._recorder = Recorder(entry, watcher, past)
         self._context = RunContext(launch, self._recorder, stop)
         self._policy = RestartPolicy(launch.job.max_restarts)
-        self._number = 0
+        self._restarts = 0
         self._nodes: NodeGroup | None = None
-        # The latest on those nodes.
+        # Both are of those nodes. The keeper is there once they have all of the output.
+        self._output: OutputKeeper | None = None
         self._attempt: Attempt | None = None
-        self._queued = False
+        self._unsaved = self._queued = False
         self._deadline = math.inf
 
     def run(self, bundles: tuple[Bundle, ...], regather: Regather = None) -> RunResult:
         for warning in self._context.launch.warnings:
-            self._warn(warning)
+            self._context.warn(warning)
         try:
             while True:
                 state = self._guarded(lambda: self._try(bundles, regather))
+                if self._restart(state) is Restart.SAME_NODES:
+                    state = self._back_off()
                 if self._restart(state) is not Restart.SAME_NODES:
                     state = self._guarded(functools.partial(self._wrap_up, state), state)
                     self._leave_nodes()
                     # Asked again, since a stop or the deadline may have come meanwhile.
+                    if self._restart(state) is Restart.NEW_NODES:
+                        state = self._back_off()
                     if self._restart(state) is not Restart.NEW_NODES:
-                        return self._recorder.finish(events.Ended(state))
-                self._number += 1
+                        return self._finish(state)
+                self._restarts += 1
         finally:
             self._leave_nodes()
 
+    def _finish(self, state: State) -> RunResult:
+        if state == "stopped" and self._context.stop.abandoned:
+            state = self._fail(Diagnosis(controller_lost()), cluster_fault=True)
+        return self._recorder.finish(events.Ended(state))
+
     def _restart(self, state: State) -> Restart:
-        fault = self._context.fault
-        outcome = Outcome(state, self._attempt is not None, fault.kind if fault else None)
-        time_left = time.monotonic() < self._deadline and not self._context.stopped()
-        return self._policy.decide(self._number, outcome, time_left=time_left)
+        kind = fault.kind if (fault := self._context.fault) else None
+        outcome = Outcome(state, self._attempt is not None, kind, self._unsaved)
+        return self._policy.decide(self._restarts, outcome, time_left=self._time_left())
+
+    def _time_left(self) -> bool:
+        return time.monotonic() < self._deadline and not self._context.stopped()
+
+    def _back_off(self) -> State:
+        if delay := backoff(self._job.restart_delay, self._restarts):
+            self._recorder.record(events.Delayed(delay))
+        until = time.monotonic() + delay
+        while time.monotonic() < until and self._time_left():
+            time.sleep(TICK)
+        return "stopped" if self._context.stopped() else "failed"
 
     def _guarded(self, step: Callable[[], State], so_far: State = "running") -> State:
         """Whatever goes wrong becomes the run's failure, under the name of whose fault it is."""
@@ -82,7 +105,7 @@ class Controller:
             fault, context = events.Fault.of(classify(error)), self._context
         self._recorder.record(fault)
         if so_far == "failed":  # its cause stays the one that we name
-            self._warn(fault.message)
+            context.warn(fault.message)
             return so_far
         # The loss of a node makes later calls fail too, but excuses no bug of ours.
         context.fault = context.fault if context.fault and fault.of_cluster else fault
@@ -94,17 +117,30 @@ class Controller:
             if state := self._take_nodes(bundles, regather):
                 return state
             self._deadline = min(self._deadline, time.monotonic() + (self._job.timeout or math.inf))
-        assert self._nodes
+        else:
+            context.next_attempt()
+            if self._output and not self._await(self._output, self._output.share(self._nodes.live)):
+                return self._fail_by_fault()
+        assert self._nodes and self._output
+        if context.attempt < 0:
+            context.next_attempt()
         plan = self._plan(self._nodes)
-        self._attempt = Attempt(context, self._nodes, plan, self._number, self._deadline)
-        verdict = self._attempt.run()
+        attempt = self._attempt = Attempt(context, self._nodes, self._output, plan, self._deadline)
+        verdict = attempt.run()
+        for warning in review.of_stopping(attempt.endings, done=attempt.done):
+            context.warn(warning)
         if verdict.reason == "stopped":
             return "stopped"
         # A log that could not be kept is a failure; a node that went after its work is not.
-        if context.fault and (verdict.reason, context.fault.kind) != ("done", "node_lost"):
+        all_ended = attempt.done and attempt.endings.ended.keys() == attempt.endings.logs.keys()
+        if context.fault and not (all_ended and context.fault.kind == "node_lost"):
+            self._unsaved = attempt.done
             return self._fail_by_fault()
         if verdict.reason != "done":
-            return self._fail(self._attempt.diagnose(verdict))
+            return self._fail(attempt.diagnose(verdict))
+        if (unsaved := review.of_saving(self._job, attempt.endings)).failure:
+            self._unsaved = True
+            return self._fail(unsaved)
         missed = review.of_expectations(self._job, self._recorder.history.result())
         return self._fail(missed) if missed.failure else "succeeded"
 
@@ -113,15 +149,15 @@ class Controller:
         context, allocation = self._context, self._allocation
         context.fault = None
         try:
-            bundles = allocation.lay_out(context.launch) if self._number else bundles
-            if not allocation.secure(context.launch, bundles, self._waiting, context.stopped):
-                return "stopped"
+            bundles = allocation.lay_out(context.launch) if self._restarts else bundles
         except ClusterError as error:
-            if not self._number:
-                raise
             # The loss of a node is the cause, and this only its result.
-            self._warn(f"No restart: {error.message}")
+            context.warn(f"No restart: {error.message}")
             return "failed"
+        if again := context.attempt >= 0:
+            context.next_attempt()
+        if not allocation.secure(context.launch, bundles, self._waiting, context.stopped):
+            return "stopped"
         if self._queued and regather:
             context.launch = regather()
         nodes = self._nodes = NodeGroup(allocation, context.folder)
@@ -134,9 +170,17 @@ class Controller:
             if context.fault:
                 return self._fail_by_fault()
             return self._fail(preparation.failure) if preparation.failure else "stopped"
-        for node in nodes.live if self._number else ():
-            context.launch.workspace.restore_output(nodes[node], context.folder / layout.OUTPUT)
+        output = OutputKeeper(context, nodes)
+        if again and not self._await(output, output.share(nodes.live, gather=False)):
+            return self._fail_by_fault()
+        self._output = output
         return None
+
+    def _await(self, output: OutputKeeper, sharing: Future[Gathered] | None) -> bool:
+        faults = output.shared(sharing.result()) if sharing else []
+        for fault in faults:
+            self._recorder.record(self._context.met(fault))
+        return not faults
 
     def _waiting(self, reason: str) -> None:
         self._queued = True
@@ -145,34 +189,29 @@ class Controller:
     def _plan(self, nodes: NodeGroup) -> Plan:
         inherits = self._context.launch.spec.caller is not None
         return planning.make_plan(
-            self._job, nodes.bundles, nodes.grants, keep_callers_gpus=inherits, attempt=self._number
+            self._job, nodes.bundles, nodes.grants, keep_callers_gpus=inherits
         )
 
     def _wrap_up(self, state: State) -> State:
         """Bring the output home, if replicas ran on these nodes."""
-        if (nodes := self._nodes) and self._attempt:
-            output, live = self._context.folder / layout.OUTPUT, {n: nodes[n] for n in nodes.live}
-            for node, error in self._context.launch.workspace.collect_output(live, output).items():
-                nodes.lost.add(node)  # and so it keeps its files
-                host = nodes.grants[node].host
-                self._warn(f"$BIREME_OUTPUT could not be copied back from {host}: {error.message}")
+        if self._nodes and self._output and self._attempt:
+            # Until it is known to be home, whatever goes wrong here.
+            self._nodes.keeping = set(self._nodes.live)
+            self._unsaved |= self._output.collect(done=self._attempt.done)
             for warning in review.warnings(self._job, self._recorder.history.result()):
-                self._warn(warning)
+                self._context.warn(warning)
         return state
 
     def _leave_nodes(self) -> None:
-        nodes, self._nodes, self._attempt = self._nodes, None, None
+        nodes, self._nodes, self._attempt, self._output = self._nodes, None, None, None
         if nodes:
             for fault in nodes.end():
-                self._warn(f"A node could not clean up after the run: {fault.message}")
+                self._context.warn(f"A node could not clean up after the run: {fault.message}")
             # Or a restart could write the same checkpoint as a replica that is cut off.
             while time.monotonic() < nodes.fenced_at and not self._context.stopped():
                 time.sleep(0.1)
         if self._context.fault:
             self._allocation.release()
-
-    def _warn(self, message: str) -> None:
-        self._recorder.record(events.Warned(message))
 
     def _fail_by_fault(self) -> State:
         from bireme_launcher.controller import explain
@@ -180,12 +219,9 @@ class Controller:
         fault, nodes = self._context.fault, self._nodes
         assert fault
         host = nodes.grants[fault.node].host if nodes and fault.node is not None else LOOPBACK
-        endings = self._attempt.endings if self._attempt else {}
+        endings = self._attempt.endings.ended if self._attempt else {}
         return self._fail(explain.of_fault(fault, host, endings), cluster_fault=fault.of_cluster)
 
     def _fail(self, diagnosis: Diagnosis, *, cluster_fault: bool = False) -> State:
-        from bireme_launcher.controller import explain
-
-        found = explain.completed(diagnosis, self._job, self._context.folder)
-        self._recorder.record(events.Diagnosed(found, cluster_fault))
+        self._context.diagnosed(diagnosis, cluster_fault=cluster_fault)
         return "failed"

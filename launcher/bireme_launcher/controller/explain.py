@@ -1,57 +1,103 @@
 """From how an attempt ended to the failure that we name."""
 
 import dataclasses
+import math
 import os
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from bireme_jobs import frameworks
 from bireme_jobs.failures.advice import advise
-from bireme_jobs.failures.blame import blame
+from bireme_jobs.failures.blame import blame, of_lost_child
 from bireme_jobs.failures.model import Diagnosis, Ending, Failure, Part
 from bireme_jobs.failures.reader import Log, read_stalled
 from bireme_jobs.failures.signature import make_failure, sign
 from bireme_jobs.spec import JobSpec
+from bireme_jobs.wording import listing
+from bireme_launcher.controller.endings import Endings
+from bireme_launcher.controller.follow import Trip
 from bireme_launcher.controller.supervisor import Verdict
 from bireme_launcher.protocol.cluster import LOOPBACK
 from bireme_launcher.store.events import Exited, Fault
 
 _TAIL = 1 << 20
+# Where PyTorch and Paddle wait for every rank to arrive.
+_RENDEZVOUS = re.compile(
+    r"init_process_group|init_rpc|rendezvous|init_parallel_env|_create_c10d_store|_init_rpc|gloo"
+)
 
 
-def of_attempt(
-    job: JobSpec, verdict: Verdict, endings: Mapping[str, Ending], dumps: Mapping[str, int]
-) -> Diagnosis:
+def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
+    ended = endings.ended
     if verdict.reason == "failed":
-        early = {n: dataclasses.replace(endings[n], early=True) for n in verdict.replicas}
-        return blame(list({**endings, **early}.values()))
+        early = {n: dataclasses.replace(ended[n], early=True) for n in verdict.replicas}
+        return blame(list({**ended, **early}.values()))
+    parts = _bystanders(ended)
+    services = [name for name, role in job.roles.items() if role.service]
+    # What the others wait for may have died under a wrapper.
+    for name, ending in ended.items():
+        if failure := of_lost_child(ending, even_if_silent=ending.role in services):
+            return Diagnosis(failure, {**parts, name: "cause"})
     # Of several that hang, the one that stands apart is likely what the others wait for.
-    late = [name for name in verdict.replicas if name in endings]
-    places = {n: read_stalled(Path(endings[n].log), dumps[n]) for n in late if n in dumps}
-    stands = [places.get(name, (None, ()))[0] for name in late]
-    name = min(late, key=lambda n: stands.count(places.get(n, (None, ()))[0]))
-    ending, (location, stack) = endings[name], places.get(name, (None, ()))
-    role = job.roles[ending.role]
-    awaited = f"printed nothing like {role.ready_log!r}" if role.ready_log else "opened no port"
+    late = [name for name in verdict.replicas if name in endings.logs] or list(endings.logs)
+    places = {n: read_stalled(Path(endings.logs[n]), at) for n, at in endings.dumps.items()}
+    stands = Counter(places.get(name, (None, ()))[0] for name in late)
+    name = min(late, key=lambda n: stands[places.get(n, (None, ()))[0]])
+    (role, _, index), (location, stack) = name.rpartition("."), places.get(name, (None, ()))
+    its, limit = job.roles[role], job.stall_timeout or 0
+    awaited = f"printed nothing like {its.ready_log!r}" if its.ready_log else "opened no port"
     message = {
         "timeout": f"The job was not done after {job.timeout or 0:g} s",
-        "stalled": f"No trainer wrote anything for {job.stall_timeout or 0:g} s",
-        "not_ready": f"{ending.role} {awaited} in {role.ready_timeout:g} s",
+        "stalled": f"No trainer wrote anything for {limit:g} s",
+        "lagging": f"It made no step for {limit:g} s, while its peers went on",
+        "not_ready": f"{role} {awaited} in {its.ready_timeout:g} s",
     }[verdict.reason]
+    kind, log = "stalled" if verdict.reason == "lagging" else verdict.reason, endings.logs[name]
     failure = make_failure(
-        verdict.reason,
-        message,
-        key=verdict.reason,
-        role=ending.role,
-        index=ending.index,
-        log=ending.log,
-        stack=stack,
-        location=location,
+        kind, message, key=kind, role=role, index=int(index), log=log, stack=stack, location=location
     )
-    parts: dict[str, Part] = {
-        n: "ok" if e.stopped_at is None else "stopped" for n, e in endings.items()
-    }
-    step = Log.tail(ending.log, _TAIL, dumps.get(name)).last_step(None)
-    return Diagnosis(failure, {**parts, name: "cause"}, step)
+    step = Log.tail(log, _TAIL, endings.dumps.get(name)).last_step(None)
+    stacks = {name: stack for name, (_, stack) in places.items()}
+    return Diagnosis(failure, {**parts, name: "cause"}, step, _never_joined(job, stacks))
+
+
+def _bystanders(ended: Mapping[str, Ending]) -> dict[str, Part]:
+    return {name: "ok" if e.stopped_at is None else "stopped" for name, e in ended.items()}
+
+
+def _never_joined(job: JobSpec, stacks: Mapping[str, Sequence[str]]) -> str | None:
+    """Advice for replicas that stand at a rendezvous, to which no replica of some role came."""
+    places = {n.rpartition(".")[0]: " ".join(s) for n, s in stacks.items() if _waits(s)}
+    if not (job.framework and places):
+        return None
+    # Services are no part of a process group.
+    everyone = any("init_rpc" in stack for stack in places.values())
+    roles = frameworks.members(job).roles.items()
+    absent = [name for name, r in roles if name not in places and (everyone or not r.service)]
+    if not absent:
+        return None
+    return (
+        f"{listing(list(places))} waited at the rendezvous for {listing(absent)}, which never "
+        f"joined. If {absent[0]} is a side process, write `framework: none` in that role."
+    )
+
+
+def _waits(stack: Sequence[str]) -> bool:
+    return any(map(_RENDEZVOUS.search, stack))
+
+
+def of_trip(job: JobSpec, trip: Trip, endings: Endings) -> Diagnosis:
+    at = "" if trip.step is None else f" at step {trip.step}"
+    why = "is not a number" if math.isnan(trip.value) else f"is {job.fail_if[trip.metric]}"
+    message = f"fail_if: {trip.metric} was {trip.value:.6g}{at}, which {why}"
+    failure, parts = make_failure("fail_if", message, key=trip.metric), _bystanders(endings.ended)
+    if trip.name is None:
+        return Diagnosis(failure, parts)
+    (role, _, index), log = trip.name.rpartition("."), endings.logs.get(trip.name)
+    failure = dataclasses.replace(failure, role=role, index=int(index), log=log)
+    return Diagnosis(failure, {**parts, trip.name: "cause"})
 
 
 def of_fault(fault: Fault, host: str, endings: Mapping[str, Ending]) -> Diagnosis:

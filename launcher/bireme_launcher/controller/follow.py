@@ -8,8 +8,11 @@ import stat
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from bireme_jobs.plain import from_plain
+from bireme_jobs.spec import Expectation
+from bireme_launcher.controller.steps import last_counts
 from bireme_launcher.result import Layer
 from bireme_launcher.store.events import Event, Measured, Placed, Ready, Warned
 
@@ -23,6 +26,21 @@ _NUMBER = re.compile(r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|\bnan\b|\bi
 # The journal gets every value of a metric up to this many, and after that one in a while.
 _EVERY_VALUE = 1000
 _SECONDS_APART = 5.0
+# How much of a log's new text is searched for its last step.
+_STEP_WITHIN = 16 << 10
+
+
+class Trip(NamedTuple):
+    """A value that met a `fail_if`. A built-in metric is of no one replica."""
+
+    name: str | None
+    metric: str
+    value: float
+    step: int | None = None
+
+
+def trips(conditions: Mapping[str, Expectation], metric: str, value: float) -> bool:
+    return metric in conditions and (math.isnan(value) or conditions[metric].holds(value))
 
 
 def number(text: str) -> float | None:
@@ -85,9 +103,15 @@ class Tail:
 
 class Follower:
     def __init__(
-        self, name: str, log: Path, report: Path, metrics: Mapping[str, str], ready: str | None
+        self,
+        name: str,
+        log: Path,
+        report: Path,
+        metrics: Mapping[str, str],
+        ready: str | None,
+        fail_if: Mapping[str, Expectation] | None = None,
     ) -> None:
-        self.name = name
+        self.name, self._fail_if = name, fail_if or {}
         self.log, self._report = Tail(log), Tail(report)
         self._patterns = {
             metric: re.compile(text, re.MULTILINE) for metric, text in metrics.items()
@@ -100,11 +124,17 @@ class Follower:
         self._unrecorded: dict[str, Measured] = {}
         self.size = 0
         self.behind = False
-        # Whether the last look found a new report.
-        self.reported = False
+        # Whether the last look found a new report, and a new step or value.
+        self.reported = self.stepped = False
+        self.step: int | None = None
+        self.trip: Trip | None = None
+        self._printed: tuple[int, ...] = ()
+        self._searched = 0
 
     def look(self, *, last: bool = False) -> Iterator[Event]:
-        self.size = self.log.size()
+        before, self.size, self.stepped = self.size, self.log.size(), False
+        if self.size > before:
+            self._find_step()
         if self._patterns or self._ready:
             for text in self.log.lines(self.size, last=last, clues=self._clues):
                 text = _COLOUR.sub("", text) if "\x1b" in text else text
@@ -124,6 +154,16 @@ class Follower:
                 self._recorded[metric] = event.time
                 yield self._unrecorded.pop(metric)
 
+    def _find_step(self) -> None:
+        start = max(self._searched, self.size - _STEP_WITHIN)
+        with self.log.path.open("rb") as file:
+            text = os.pread(file.fileno(), max(0, self.size - start), start)
+        # The rest of a number may be on its way, but a progress bar never ends its line.
+        whole = len(text.rstrip(b"0123456789,"))
+        self._searched = start + max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        if (counts := last_counts(text[:whole])) and counts != self._printed:
+            self._printed, self.step, self.stepped = counts, counts[0], True
+
     def _ready_in(self, text: str) -> Iterator[Event]:
         if self._ready and text and self._ready.search(text):
             self._ready = None
@@ -136,7 +176,7 @@ class Follower:
                 caught = [next(filter(None, groups), "") for groups in caught]
             # Those that no journal would get need only be counted.
             room = max(0, _EVERY_VALUE - self._counts[metric])
-            unread = max(0, len(caught) - room - 10)
+            unread = 0 if metric in self._fail_if else max(0, len(caught) - room - 10)
             for position, word in enumerate(caught[:room] + caught[room + unread :]):
                 self._counts[metric] += unread if position == room else 0
                 if (value := number(word)) is not None:
@@ -146,6 +186,9 @@ class Follower:
         self, metric: str, value: float, step: int | None, *, called: bool
     ) -> Iterator[Event]:
         self._counts[metric] += 1
+        self.step, self.stepped = self.step if step is None else step, True
+        if self.trip is None and trips(self._fail_if, metric, value):
+            self.trip = Trip(self.name, metric, value, step)
         event = Measured(self.name, metric, value, self._counts[metric], step, called)
         if event.count <= _EVERY_VALUE:
             self._recorded[metric] = event.time

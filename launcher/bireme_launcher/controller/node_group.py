@@ -14,7 +14,7 @@ from bireme_jobs.errors import ClusterError, DiskError, NodeLost, classify
 from bireme_jobs.plan import Grant
 from bireme_jobs.scheduling import planning
 from bireme_launcher.controller.allocation import Allocation
-from bireme_launcher.protocol.calls import Call, Endpoint, R, in_thread
+from bireme_launcher.protocol.calls import Call, Endpoint, R
 from bireme_launcher.protocol.launch import Launch
 from bireme_launcher.protocol.node import Begin, End, MovePorts, NodeUpdate, Poll
 from bireme_launcher.result import Host
@@ -23,6 +23,7 @@ from bireme_launcher.workspace import transfer
 
 _LONG_POLL = 5.0
 _END_WITHIN = 60.0
+_CLOCK_SAMPLES = 8
 
 
 class NodeGroup:
@@ -33,9 +34,16 @@ class NodeGroup:
         self.bundles = allocation.bundles
         self.grants: list[Grant] = []
         self.hosts: tuple[Host, ...] = ()
+        # The run's folder on each node, and the nodes on which that must outlast the run.
+        self.folders: list[str] = []
+        self.keeping: set[int] = set()
+        # Each running replica's resident bytes.
+        self.memory: dict[str, int] = {}
         self.lost: set[int] = set()
-        # When the replicas on lost nodes are surely dead.
-        self.fenced_at = 0.0
+        # When the first was given up, and when the replicas on all of them are surely dead.
+        self.lost_at = self.fenced_at = 0.0
+        # For each node: how far our clock was ahead of its own in its last answers.
+        self._offsets: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_CLOCK_SAMPLES))
         self._polled: set[int] = set()
         # For each node: what it is doing for us, and then what waits its turn.
         self._turns: dict[int, deque[Callable[[], Future[Any]]]] = defaultdict(deque)
@@ -58,8 +66,9 @@ class NodeGroup:
         folder = launch.workspace.path_on_nodes(self._folder)
         ports = [planning.ports_needed(launch.job, bundle) for bundle in self.bundles]
         answers = self.ask({n: Begin(n, launch.spec, folder, ports[n]) for n in self.live})
-        self.grants = [grant for grant, _ in answers]
-        self.hosts = tuple(host for _, host in answers)
+        self.grants = [grant for grant, _, _ in answers]
+        self.hosts = tuple(host for _, host, _ in answers)
+        self.folders = [there for _, _, there in answers]
         for node in self.live:
             self._listen(node)
         for _ in range(100 if planning.needs_same_ports(launch.job) else 0):
@@ -80,7 +89,7 @@ class NodeGroup:
 
     def do(self, node: int, work: Callable[[Endpoint], None]) -> None:
         """As `tell`, for work that takes several calls."""
-        self._queue(node, lambda: in_thread(functools.partial(work, self[node])))
+        self._queue(node, lambda: transfer.side_by_side(functools.partial(work, self[node])))
 
     def _queue(self, node: int, send: Callable[[], Future[Any]]) -> None:
         self._turns[node].append(send)
@@ -103,14 +112,24 @@ class NodeGroup:
 
     def _listen(self, node: int) -> None:
         self._polled.add(node)
-        self._when_done(self[node].submit(Poll(_LONG_POLL)), self._updated, node)
 
-    def _updated(self, node: int, future: Future[NodeUpdate]) -> Iterator[events.Event]:
+        def arrived(future: Future[NodeUpdate]) -> None:
+            self._inbox.put(functools.partial(self._updated, node, future, time.time()))
+
+        self[node].submit(Poll(_LONG_POLL)).add_done_callback(arrived)
+
+    def lose(self, node: int, error: BaseException) -> None:
+        now = time.monotonic()
+        self.lost_at = self.lost_at or now
+        self.fenced_at = max(self.fenced_at, now + getattr(error, "linger", 0))
+        self.lost.add(node)
+
+    def _updated(
+        self, node: int, future: Future[NodeUpdate], arrived: float
+    ) -> Iterator[events.Event]:
         self._polled.remove(node)
         if error := future.exception():
-            linger = error.linger if isinstance(error, NodeLost) else 0
-            self.fenced_at = max(self.fenced_at, time.monotonic() + linger)
-            self.lost.add(node)  # whatever the cause, we can hear no more of it
+            self.lose(node, error)  # whatever the cause, we can hear no more of it
             cause = NodeLost(error.message) if isinstance(error, ClusterError) else classify(error)
             yield events.Fault.of(cause, node)
             return
@@ -121,10 +140,15 @@ class NodeGroup:
             transfer.append(self._folder, update.pieces)
         except DiskError as error:
             yield events.Fault("disk_full", error.message)
+        self.memory |= update.memory
+        # Who failed first is judged across nodes, whose clocks may differ by hours. The answer
+        # that was quickest to arrive tells the difference best.
+        self._offsets[node].append(arrived - update.clock)
+        offset = min(self._offsets[node])
         for event in update.events:
             if isinstance(event, events.Fault) and event.kind == "node_lost":
-                self.lost.add(node)
-            yield event
+                self.lose(node, NodeLost(event.message))
+            yield dataclasses.replace(event, time=event.time + offset)
 
     def poll(self, wait: float) -> list[events.Event]:
         """Wait for a first answer, then give the events of all that have come."""
@@ -142,7 +166,8 @@ class NodeGroup:
 
     def end(self) -> list[events.Fault]:
         """Leave the nodes ready for another run, or else give them up. Returns what went wrong."""
-        self.tell(End(), self._polled - self.lost)
+        for node in self._polled - self.lost:
+            self.tell(End(keep_output=node in self.keeping), [node])
         deadline, faults = time.monotonic() + _END_WITHIN, list[events.Fault]()
         # A poll that was still on its way would take the next run's events.
         while busy := {*self._polled, *(n for n, t in self._turns.items() if t)} - self.lost:

@@ -12,10 +12,11 @@ from bireme_jobs.scheduling import planning
 from bireme_launcher.controller.context import RunContext
 from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.protocol.calls import Endpoint
-from bireme_launcher.protocol.node import ListFiles, PackBuild, Prepare, Stop
+from bireme_launcher.protocol.node import PackBuild, Prepare, Stop
 from bireme_launcher.store import events, layout
 from bireme_launcher.workspace import transfer
 from bireme_launcher.workspace.cache import Cache, Hold
+from bireme_launcher.workspace.files import Files
 from bireme_launcher.workspace.shipped import ship
 
 
@@ -52,9 +53,9 @@ class Preparation:
     def _take_build(self, node: int, hold: Hold) -> None:
         there, draft = self._nodes[node], hold.path / "draft"
         there.ask(PackBuild("share"))
-        transfer.fetch(there, "share", there.ask(ListFiles("share")), draft)
+        transfer.copy(there, Files(draft), "share")
         # Nodes keep it by name, and another build of the same key need not be the same.
-        (draft / "build.tar").rename(hold.path / f"{os.urandom(12).hex()}.tar")
+        (draft / "share" / "build.tar").rename(hold.path / f"{os.urandom(12).hex()}.tar")
 
     def _stage(self, number: int, archive: Path | None, node: Endpoint) -> None:
         launch = self._context.launch

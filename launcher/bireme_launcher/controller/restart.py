@@ -1,9 +1,11 @@
-"""Whether, and where, a job is tried again. Pure."""
+"""Whether, where and when a job or a replica is tried again. Pure."""
 
 import enum
 from dataclasses import dataclass
 
 from bireme_launcher.result import State
+
+_DOUBLINGS = 5
 
 
 class Restart(enum.Enum):
@@ -21,16 +23,25 @@ class Outcome:
     ran: bool = False
     # The kind of the `Fault` that struck it, if any did.
     fault: str | None = None
+    # It failed in keeping its work. A restart could then succeed over a cut or stale checkpoint.
+    unsaved: bool = False
 
 
 @dataclass(frozen=True)
 class RestartPolicy:
     max_restarts: int
 
-    def decide(self, attempt: int, outcome: Outcome, *, time_left: bool) -> Restart:
-        if outcome.state != "failed" or attempt >= self.max_restarts or not time_left:
+    def decide(self, restarts: int, outcome: Outcome, *, time_left: bool) -> Restart:
+        if outcome.state != "failed" or restarts >= self.max_restarts or not time_left:
+            return Restart.NO
+        if outcome.unsaved:
             return Restart.NO
         if outcome.fault == "node_lost":
             return Restart.NEW_NODES
         # A failed setup, a full disk or a bug of ours would only happen again.
         return Restart.SAME_NODES if outcome.ran and not outcome.fault else Restart.NO
+
+
+def backoff(first: float, restarts: int) -> float:
+    """The wait before a restart, after this many."""
+    return first * (1 << min(restarts, _DOUBLINGS))

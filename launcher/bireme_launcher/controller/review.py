@@ -1,16 +1,78 @@
-"""What a finished attempt's numbers say: missed expectations, and warnings."""
+"""What a finished attempt shows: work that was not saved, missed expectations, and warnings."""
 
+import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 
-from bireme_jobs.failures.model import Diagnosis, Part
+from bireme_jobs.failures.model import Diagnosis, Ending, Failure, Part
 from bireme_jobs.spec import JobSpec
+from bireme_jobs.wording import listing
+from bireme_launcher.controller.endings import Endings
 from bireme_launcher.result import RunResult
+
+
+def of_saving(job: JobSpec, endings: Endings) -> Diagnosis:
+    """For a job whose trainers are done: whether its replicas were all ended safely."""
+    found = {n: its for n, e in endings.ended.items() if (its := _unsaved(job, n, e, endings))}
+    if not found:
+        return Diagnosis(None)
+    first = min(found, key=lambda name: found[name][0].secondary)
+    (failure, advice), ending = found[first], endings.ended[first]
+    failure = dataclasses.replace(failure, role=ending.role, index=ending.index, log=ending.log)
+    parts: dict[str, Part] = {
+        name: "same" if other.signature == failure.signature else "other"
+        for name, (other, _) in found.items()
+    }
+    return Diagnosis(failure, {**parts, first: "cause"}, advice=advice)
+
+
+def _unsaved(job: JobSpec, name: str, ending: Ending, endings: Endings) -> tuple[Failure, str] | None:
+    cut, killed = endings.cut.get(name), endings.killed.get(name)
+    if not (cut or killed or _worth_reading(ending)):
+        return None
+    # Imported late: its patterns take as long to compile as a small job takes to run.
+    from bireme_jobs.failures import blame
+    from bireme_jobs.failures.signature import make_failure
+
+    longer = f"Give it longer with `stop_grace` in the role {ending.role}."
+    if cut and cut.sure:
+        message = f"It was ended in the middle of writing {listing(cut.files)}"
+        advice = f"{longer} If that file is only a log, give it a name that ends in .log."
+        return make_failure("save_cut", message, key=ending.role), advice
+    if killed and killed.handled:
+        message = f"It caught SIGTERM, and was killed when it had not ended {killed.seconds:.0f} s later"
+        advice = f"It may not have saved its work. {longer} Its handler must exit when it is done."
+        return make_failure("save_cut", message, key=ending.role), advice
+    failure = blame.of_lost_child(ending, even_if_silent=False)
+    failure = failure or (None if killed else blame.on_the_way_out(ending))
+    # Unless it could have lost another service, the peer that it lost is a trainer that was done.
+    alone = not any(role.service for n, role in job.roles.items() if n != ending.role)
+    if failure is None or (failure.secondary and alone):
+        return None
+    return failure, "The trainers were done, but this service failed, so its work may not be saved."
+
+
+def _worth_reading(ending: Ending) -> bool:
+    if ending.lost_child:
+        return True
+    if ending.signal == "SIGTERM" and ending.stopped_at is not None:
+        return os.path.isfile(ending.log) and os.path.getsize(ending.log) > ending.stopped_at
+    return bool(ending.exit_code)
+
+
+def of_stopping(endings: Endings, *, done: bool) -> Iterator[str]:
+    """Warnings of the harm that stopping may have done, where that is not the failure itself."""
+    for name, cut in endings.cut.items():
+        if not (done and cut.sure):
+            yield f"{name} was stopped while it wrote {listing(cut.files)}, which may be incomplete."
+    deaf = [n for n, killed in endings.killed.items() if not (killed.handled or n in endings.cut)]
+    if done and deaf:
+        yield f"{_some(deaf)} ignored SIGTERM and was killed. It had no file half written."
 
 
 def of_expectations(job: JobSpec, result: RunResult) -> Diagnosis:
     if not job.expect:
         return Diagnosis(None)
-    # Imported late: its patterns take as long to compile as a small job takes to run.
     from bireme_jobs.failures.signature import make_failure
 
     for metric, expectation in job.expect.items():
@@ -47,6 +109,8 @@ def warnings(job: JobSpec, result: RunResult) -> Iterator[str]:
     if result.failure is None:
         for metric in job.metrics.keys() - result.metrics.keys():
             yield f"The pattern of the metric {metric} matched no output."
+        for metric in job.fail_if.keys() - result.metrics.keys() - job.metrics.keys():
+            yield f"fail_if could not check {metric}: no replica reported it."
 
 
 def _some(names: Sequence[str]) -> str:

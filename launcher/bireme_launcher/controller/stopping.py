@@ -13,6 +13,8 @@ class StopRequest:
         self.requested = False
         # SIGKILL, with no time to finish.
         self.now = False
+        # Nobody asked: the command that the run was attached to has died.
+        self.abandoned = False
         self._listeners: list[Callable[[], None]] = []
 
     def request(self, *, now: bool = False) -> None:

@@ -1,14 +1,19 @@
-"""The decisions of one attempt, as a function of what has happened and the time."""
+"""The decisions from a job's start to its end, as a function of what has happened and the time."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from bireme_jobs import frameworks
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import JobSpec, Role
+from bireme_launcher.controller.progress import Progress
+from bireme_launcher.controller.restart import backoff
+from bireme_launcher.controller.shutdown import StopOrder
 
-# How long to hold back before stopping the rest. After a failure: for the replicas that are
-# failing in the same way. After an echo: for its cause to exit too.
+# How long to hold back before acting. After a failure: for the replicas that are failing in the
+# same way. After an echo: for its cause to exit too.
 SETTLE = 0.05
 ECHO_WAIT = 3.0
 # A service that exits 0 is forgiven if the others finish within this time.
@@ -18,14 +23,9 @@ DUMP_WAIT = 0.5
 # A process that is stuck in a driver does not die even of SIGKILL, and must not hold the run.
 KILL_WAIT = 2.0
 
-Reason = Literal["done", "failed", "timeout", "stalled", "not_ready", "stopped", "fault"]
-
-
-@dataclass(frozen=True)
-class Action:
-    kind: Literal["start", "dump", "terminate", "kill"]
-    # The role to start.
-    role: str | None = None
+Reason = Literal[
+    "done", "failed", "tripped", "timeout", "stalled", "lagging", "not_ready", "stopped", "fault"
+]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,17 @@ class Verdict:
     reason: Reason
     # The replicas that it concerns: those that were late, or services that left early.
     replicas: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Action:
+    """`mark`: what befalls any replica from now on is our doing. `restart`: this one has failed
+    for `verdict`, and a `start` follows after `delay`."""
+
+    kind: Literal["start", "restart", "dump", "mark", "terminate", "kill"]
+    replicas: tuple[str, ...] = ()
+    verdict: Verdict | None = None
+    delay: float = 0.0
 
 
 class Supervisor:
@@ -44,134 +55,226 @@ class Supervisor:
             name: [f"{name}.{index}" for index in range(role.replicas)]
             for name, role in job.roles.items()
         }
-        self._services = {
-            n for r, names in self._names.items() if job.roles[r].service for n in names
-        }
         self._needed = {name for role in job.roles.values() for name in role.depends_on}
-        self._started: dict[str, float] = {}
-        self._running: set[str] = set()
+        self._order = StopOrder(job)
+        self._progress = Progress(job.stall_timeout, now)
+        self._running: dict[str, set[str]] = {name: set() for name in job.roles}
+        self._begun: set[str] = set()
         self._ready: set[str] = set()
+        # Each of these gives a replica's time: to be ready, to have been forgiven, and to be dead.
+        self._ready_by: dict[str, float] = {}
         self._left_early: dict[str, float] = {}
-        self._last_output = now
+        self._give_up_at: dict[str, float] = {}
+        # On the way to a restart of its own: being stopped, waiting for a cause, and backing off.
+        self._hung: dict[str, Verdict] = {}
+        self._failing: dict[str, tuple[float, Verdict]] = {}
+        self._start_at: dict[str, float] = {}
+        self._restarts: Counter[str] = Counter()
         self._plan: list[tuple[float, Action]] = []
-        self._give_up_at = math.inf
+        self._stop_at = math.inf
+        self._stopping = self._killed = False
+        self._dismissed: set[str] = set()
         self.verdict: Verdict | None = None
 
     @property
     def finished(self) -> bool:
-        return self.verdict is not None and not self._running
+        return self.verdict is not None and not any(self._running.values())
+
+    def _role(self, name: str) -> Role:
+        return self._job.roles[_role_of(name)]
 
     def awaits_port(self, role: str) -> bool:
         return role in self._needed and self._job.roles[role].ready_log is None
 
     def ready(self, name: str) -> None:
         self._ready.add(name)
+        self._ready_by.pop(name, None)
 
-    def output(self, name: str | None, now: float) -> None:
-        """None stands for time in which we could not listen."""
-        if name not in self._services:
-            self._last_output = now
+    def away(self, now: float) -> None:
+        """Up to now we could not listen, or replicas could not start."""
+        self._progress.excuse(now)
+
+    def output(self, name: str, now: float) -> None:
+        if name in self._running[role := _role_of(name)] and role in self._watched():
+            self._progress.output(now)
+
+    def stepped(self, name: str, step: int | None, now: float) -> None:
+        self._progress.stepped(name, step, now)
+
+    def _watched(self) -> list[str]:
+        """The roles whose silence is a stall. A side process must not hide the trainers'."""
+        working = [n for n, r in self._job.roles.items() if self._running[n] and not r.service]
+        return [name for name in working if not self._job.roles[name].framework] or working
 
     def exited(self, name: str, code: int, now: float, *, echo: bool = False) -> None:
-        self._running.discard(name)
-        if code and self.verdict is None:
-            self._end(Verdict("failed", self._early()), now + (ECHO_WAIT if echo else SETTLE))
-        elif (
-            code
-            and not echo
-            and self.verdict
-            and self.verdict.reason == "failed"
-            and self._holding_back()
-        ):
-            self._stop_at(min(self._plan[0][0], now + SETTLE))
-        elif not code and name not in self._services:
+        self._gone([name])
+        when = now + (ECHO_WAIT if echo else SETTLE)
+        if self.verdict:
+            if code and not echo and self.verdict.reason == "failed":
+                self._stop_at = min(self._stop_at, when)
+        elif name in self._hung:
+            self._failing[name] = now, self._hung.pop(name)
+        elif code and self._may_restart([name]):
+            self._failing[name] = when, Verdict("failed")
+        elif code:
+            self._end(Verdict("failed", tuple(self._left_early)), when)
+        elif not self._role(name).service:
             self._ready.add(name)  # a role that prepares something is ready when it is done
-        elif not code and self.verdict is None and not self._may_leave(name):
-            self._left_early[name] = now
+        elif not self._may_leave(name):
+            self._left_early[name] = now + FORGIVE
+
+    def killed(self, name: str, now: float) -> None:
+        self._give_up_at.setdefault(name, now + KILL_WAIT)
+
+    def _gone(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._running[_role_of(name)].discard(name)
+            self._ready_by.pop(name, None)
+            self._give_up_at.pop(name, None)
 
     def _may_leave(self, name: str) -> bool:
-        awaited = name.rpartition(".")[0] in self._needed and name not in self._ready
-        return frameworks.ends_by_itself(self._job, name.rpartition(".")[0]) and not awaited
+        awaited = _role_of(name) in self._needed and name not in self._ready
+        return frameworks.ends_by_itself(self._job, _role_of(name)) and not awaited
 
-    def _early(self) -> tuple[str, ...]:
-        return tuple(self._left_early)
+    def _may_restart(self, names: Iterable[str]) -> bool:
+        return all(self._restarts[name] < self._role(name).max_restarts for name in names)
 
-    def lost(self, names: set[str], now: float) -> None:
+    def tripped(self, now: float) -> None:
+        """A value met a `fail_if`."""
+        if self.verdict is None or self.verdict.reason == "done":
+            self._end(Verdict("tripped"), now)
+
+    def lost(self, names: Iterable[str], now: float) -> None:
         """A fault of the cluster. Nothing more will be heard of `names`."""
-        self._running -= names
-        if self.verdict is None or (self.verdict.reason == "failed" and self._holding_back()):
+        self._gone(names)
+        if self.verdict is None or (self.verdict.reason == "failed" and not self._stopping):
             self._end(Verdict("fault"), now)
+
+    def unstarted(self, names: Iterable[str]) -> None:
+        """The job ended before their `start` could be carried out."""
+        self._gone(names)
 
     def stop(self, now: float, *, at_once: bool) -> None:
         if self.verdict is None:
             self._end(Verdict("stopped"), now)
-        if at_once and self._plan:
-            self._plan = [(now, Action("kill"))]
-
-    def _holding_back(self) -> bool:
-        return any(action.kind == "terminate" for _, action in self._plan)
+        if at_once and not self._killed:
+            self._killed = self._stopping = True
+            self._plan, self._dismissed = [(now, Action("kill"))], set(self._job.roles)
+            for name in self._all(self._running):
+                self.killed(name, now)
 
     def _end(self, verdict: Verdict, when: float) -> None:
-        self.verdict = verdict
-        self._stop_at(when)
-
-    def _stop_at(self, when: float) -> None:
-        self._plan = [(when, Action("terminate")), (when + self._job.stop_grace, Action("kill"))]
+        self.verdict, self._stop_at = verdict, when
 
     def decide(self, now: float) -> list[Action]:
         actions = []
         if self.verdict is None:
-            actions += self._start(now)
+            actions += self._restart(now) + self._start(now)
             self._judge(now)
-        while self._running and self._plan and self._plan[0][0] <= now:
-            actions.append(self._plan.pop(0)[1])
-            if actions[-1].kind == "kill":
-                self._give_up_at = now + KILL_WAIT
-        if now > self._give_up_at:
-            self._running.clear()
+        actions += [action for when, action in self._plan if when <= now]
+        self._plan = [(when, action) for when, action in self._plan if when > now]
+        for name in [name for name, when in self._give_up_at.items() if now > when]:
+            self._gone([name])
+            if hung := self._hung.pop(name, None):  # it still holds its port and its GPU
+                self._end(self.verdict or hung, now)
+        if self.verdict and now >= self._stop_at and not self.finished:
+            actions += self._dismiss(self.verdict)
+        return actions
+
+    def _dismiss(self, verdict: Verdict) -> list[Action]:
+        actions = [] if self._stopping or verdict.reason == "done" else [Action("mark")]
+        self._stopping = True
+        running = [role for role, names in self._running.items() if names]
+        if due := self._order.due(running) - self._dismissed:
+            self._dismissed |= due
+            actions.append(Action("terminate", self._all(due)))
+        return actions
+
+    def _all(self, roles: Iterable[str]) -> tuple[str, ...]:
+        """Their running replicas, in the job's order."""
+        chosen = set(roles)
+        groups = ((names, self._running[r]) for r, names in self._names.items() if r in chosen)
+        return tuple(name for names, running in groups for name in names if name in running)
+
+    def _restart(self, now: float) -> list[Action]:
+        actions = []
+        for name, (when, verdict) in list(self._failing.items()):
+            if when <= now:
+                first = self._role(name).restart_delay
+                first = self._job.restart_delay if first is None else first
+                delay = backoff(first, self._restarts[name])
+                del self._failing[name]
+                self._restarts[name] += 1
+                self._start_at[name] = now + delay
+                actions.append(Action("restart", (name,), verdict, delay))
         return actions
 
     def _start(self, now: float) -> list[Action]:
         due = [
             name
             for name, role in self._job.roles.items()
-            if name not in self._started
+            if name not in self._begun
             and all(self._ready.issuperset(self._names[other]) for other in role.depends_on)
         ]
-        for name in due:
-            self._started[name] = self._last_output = now
-            self._running.update(self._names[name])
-        return [Action("start", name) for name in due]
+        self._begun.update(due)
+        groups = [tuple(name for role in due for name in self._names[role])] if due else []
+        groups += [(name,) for name, when in self._start_at.items() if when <= now]
+        for name in (name for group in groups for name in group):
+            role = self._role(name)
+            self._running[_role_of(name)].add(name)
+            self._ready.discard(name)
+            self._start_at.pop(name, None)
+            self._progress.began(name)
+            if role.service and (_role_of(name) in self._needed or role.ready_log):
+                self._ready_by[name] = now + role.ready_timeout
+        if groups or self._start_at:
+            self._progress.excuse(now)
+        return [Action("start", group) for group in groups]
 
     def _judge(self, now: float) -> None:
-        working = self._running - self._services
-        unstarted = any(not r.service for n, r in self._job.roles.items() if n not in self._started)
-        stall = self._job.stall_timeout
-        if not working and not unstarted:
+        watched = self._watched()
+        restarting = [*self._hung, *self._failing, *self._start_at]
+        working = watched or any(not self._role(name).service for name in restarting)
+        unstarted = any(not r.service for n, r in self._job.roles.items() if n not in self._begun)
+        # A service that is restarted as the trainers finish may still have their work to save.
+        recovering = restarting or any(self._restarts[name] for name in self._ready_by)
+        idle = unstarted and not working
+        if not (working or unstarted or recovering):
             self._end(Verdict("done"), now)
-        elif any(now - then > FORGIVE or not working for then in self._left_early.values()):
-            self._end(Verdict("failed", self._early()), now)
-        elif late := self._late(now):
+        elif early := tuple(n for n, when in self._left_early.items() if now > when or idle):
+            self._left(early, now)
+        elif late := tuple(name for name, when in self._ready_by.items() if now > when):
             self._hang(Verdict("not_ready", late), now)
         elif now > self._deadline:
-            self._hang(Verdict("timeout", self._in_order(working or self._running)), now)
-        elif working and stall and now - self._last_output > stall:
-            self._hang(Verdict("stalled", self._in_order(working)), now)
+            self._hang(Verdict("timeout", self._all(watched or self._running)), now)
+        elif self._hung:
+            return
+        elif watched and self._progress.silent(now):
+            self._hang(Verdict("stalled", self._all(watched)), now)
+        elif lagging := [n for r in watched for n in self._progress.lagging(self._running[r], now)]:
+            self._hang(Verdict("lagging", tuple(n for n in self._all(watched) if n in lagging)), now)
 
-    def _in_order(self, names: set[str]) -> tuple[str, ...]:
-        return tuple(name for group in self._names.values() for name in group if name in names)
-
-    def _late(self, now: float) -> tuple[str, ...]:
-        return tuple(
-            name
-            for role_name, since in self._started.items()
-            if (role := self._job.roles[role_name]).service
-            and (role_name in self._needed or role.ready_log)
-            and now - since > role.ready_timeout
-            for name in self._names[role_name]
-            if name not in self._ready
-        )
+    def _left(self, names: tuple[str, ...], now: float) -> None:
+        if not self._may_restart(names):
+            self._end(Verdict("failed", tuple(self._left_early)), now)
+            return
+        for name in names:
+            del self._left_early[name]
+            self._failing[name] = now, Verdict("failed", (name,))
 
     def _hang(self, verdict: Verdict, now: float) -> None:
-        self._end(verdict, now + DUMP_WAIT)
-        self._plan.insert(0, (now, Action("dump")))
+        names = verdict.replicas
+        # Where all are silent, all but one may only be waiting for it.
+        apart = verdict.reason in ("lagging", "not_ready") or len(names) == 1
+        if verdict.reason == "timeout" or not (apart and self._may_restart(names)):
+            self._end(verdict, now + DUMP_WAIT)
+            self._plan.append((now, Action("dump")))
+            return
+        for name in names:
+            self._hung[name] = Verdict(verdict.reason, (name,))
+            self._ready_by.pop(name, None)
+        self._plan += [(now, Action("dump", names)), (now + DUMP_WAIT, Action("terminate", names))]
+
+
+def _role_of(name: str) -> str:
+    return name.rpartition(".")[0]

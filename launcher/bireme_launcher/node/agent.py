@@ -40,7 +40,7 @@ class Agent(Service):
             processes.lease(call.seconds)
 
     @calls.Begin.handler
-    def _begin(self, call: calls.Begin) -> tuple[Grant, Host]:
+    def _begin(self, call: calls.Begin) -> tuple[Grant, Host, str]:
         caller = call.spec.caller or environment.raylet_as_caller()
         if self._processes is None:
             self._processes = Processes(caller.attributes, self._hear)
@@ -50,7 +50,7 @@ class Agent(Service):
         self._run = self._latest = NodeRun(call, caller, self._processes)
         cores = len(caller.attributes.cores)
         grant = Grant(self._host, _interface(self._host), self._gpus, self._ports.numbers, cores)
-        return grant, Host(
+        host = Host(
             host=self._host,
             platform=platform.platform(),
             cpus=cores,
@@ -60,6 +60,7 @@ class Agent(Service):
             gpus=tuple(device.name for device in gpu_usage.devices()),
             driver=gpu_usage.driver_version(),
         )
+        return grant, host, str(self._run.folder)
 
     @calls.MovePorts.handler
     def _move_ports(self, call: calls.MovePorts) -> tuple[int, ...]:
@@ -81,7 +82,7 @@ class Agent(Service):
 
     @calls.End.handler
     def _end(self, call: calls.End) -> None:
-        self._end_run(keep_spool=False)
+        self._end_run(keep_spool=call.keep_output)
 
     def _end_run(self, *, keep_spool: bool) -> None:
         if self._run:

@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from bireme_jobs.errors import ClusterError, classify
+from bireme_jobs.frameworks import ends_by_itself
 from bireme_jobs.plan import ReplicaPlan
-from bireme_jobs.scheduling.planning import thread_counts
+from bireme_jobs.scheduling.planning import make_plan, thread_counts
+from bireme_jobs.spec import STOP_GRACE, JobSpec
 from bireme_launcher.builds.builder import Builder, SetupRun
-from bireme_launcher.node import environment, reaper
-from bireme_launcher.node.gpu_usage import GpuMonitor
+from bireme_launcher.node import environment
+from bireme_launcher.node.farewell import Terms
 from bireme_launcher.node.outbox import Outbox
 from bireme_launcher.node.ports import accepts
 from bireme_launcher.node.processes import Processes
+from bireme_launcher.node.replicas import Replicas
 from bireme_launcher.node.run_sandbox import RunSandbox
 from bireme_launcher.protocol import node as calls
 from bireme_launcher.protocol.calls import Service
@@ -25,9 +28,9 @@ from bireme_launcher.protocol.launch import Caller
 from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.files import remove
-from bireme_launcher.workspace.cache import Cache
+from bireme_launcher.workspace.cache import KEEP, Cache
+from bireme_launcher.workspace.files import Files
 from bireme_launcher.workspace.mirror import Blobs
-from bireme_launcher.workspace.transfer import Files
 
 
 class _GaveUp(Exception):
@@ -43,7 +46,9 @@ class NodeRun(Service):
         self.folder = self._spool.path if self._spool else Path(str(begin.folder))
         (self.folder / layout.OUTPUT).mkdir(parents=True, exist_ok=True)
         self.outbox = Outbox(self._spool.path if self._spool else None)
-        self.blobs, self.files = Blobs(self._cache), Files(self.folder)
+        self._replicas = Replicas(processes, self.folder / layout.OUTPUT, self.outbox.put)
+        self.blobs = Blobs(self._cache)
+        self.files = Files(self.folder, self._replicas.being_written)
         self.builder = Builder(self._cache, self.blobs, self._spec, self._inherited, self._pause)
         asked = self._spec.sandbox or Sandbox()
         self._sandbox = RunSandbox(asked, processes, self.builder, self._cache, self.folder)
@@ -53,12 +58,9 @@ class NodeRun(Service):
         self._threads: list[threading.Thread] = []
         self._setup_ended: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._files: dict[str, tuple[str, ...]] = {}
-        self._gpus: dict[str, tuple[str, ...]] = {}
-        self._peaks: dict[str, int] = {}
         self._told_to_stop: set[str] = set()
         # Whether a replica has ended of its own accord.
         self._finished = False
-        self._monitor = GpuMonitor()
         self._spawn(self._sample)
 
     def _spawn(self, work: Callable[[], None]) -> None:
@@ -121,7 +123,11 @@ class NodeRun(Service):
 
     @calls.Start.handler
     def _start_replicas(self, call: calls.Start) -> None:
-        replicas, attempt = call.replicas, call.attempt
+        attempt, inherits = call.attempt, self._spec.caller is not None
+        plan = make_plan(
+            call.job, call.bundles, call.grants, keep_callers_gpus=inherits, attempt=attempt
+        )
+        replicas = [r for r in plan.replicas if r.node == self._node and r.name in call.names]
         for replica in replicas:
             report = layout.report(replica.name, attempt)
             own = {
@@ -130,8 +136,9 @@ class NodeRun(Service):
                 "BIREME_REPORT": str(self.folder / report),
                 **replica.env,
             }
-            self._gpus[replica.name] = replica.gpus
             files = [layout.log(replica.name, attempt), report]
+            log, terms = self.folder / files[0], _terms(call.job, replica.role)
+            self._replicas.add(replica.name, replica.gpus, log, self.folder / report, terms)
             if self._spec.sandbox:
                 files.append(layout.tests(replica.name, attempt))
                 own["BIREME_TESTS"] = str(self.folder / files[-1])
@@ -139,7 +146,7 @@ class NodeRun(Service):
             if trace := self._sandbox.trace_replica(self.folder / opened, argv):
                 files.append(opened)
             self._start(replica.name, argv, replica.defaults, own, trace, *files)
-        if waiting := [replica for replica in replicas if replica.name in call.probed]:
+        if waiting := [replica for replica in replicas if replica.role in call.probed]:
             self._spawn(lambda: self._probe(waiting))
 
     def _start(
@@ -155,7 +162,7 @@ class NodeRun(Service):
         own = {"PWD": str(cwd), **secrets, **self.builder.variables, **own}
         env = environment.compose(self._inherited, defaults, own, self._support)
         log = self.folder / files[0]
-        self._files[name], self._peaks[name] = files, 0
+        self._files[name] = files
         for path in files:
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             self.outbox.watch(path)
@@ -175,22 +182,14 @@ class NodeRun(Service):
                     waiting.remove(replica)
 
     def _sample(self) -> None:
-        pause = 0.25
+        pause = 0.1
         try:
             while not self._over.wait(pause):
                 pause = min(pause * 2, 1.0)
-                self._measure(dict(self._processes.pids))
+                self.outbox.put_memory(self._replicas.measure())
         except Exception as error:  # no reason to lose the job
             why = classify(error).message
             self.outbox.put(events.Warned(f"Memory and GPU use are no longer measured: {why}"))
-
-    def _measure(self, pids: Mapping[str, int]) -> None:
-        trees = reaper.families(list(pids.values()))
-        for name, pid in pids.items():
-            self._peaks[name] = max(self._peaks.get(name, 0), sum(trees[pid].values()))
-        holders = {n: (self._gpus[n], trees[p]) for n, p in pids.items() if self._gpus.get(n)}
-        if holders:
-            self._monitor.sample(holders)
 
     @calls.Stop.handler
     def _stop(self, call: calls.Stop) -> None:
@@ -199,7 +198,15 @@ class NodeRun(Service):
 
     @calls.DumpStacks.handler
     def _dump_stacks(self, call: calls.DumpStacks) -> None:
-        self._processes.dump_stacks()
+        self._processes.dump_stacks(None if call.names is None else list(call.names))
+
+    @calls.MarkStopping.handler
+    def _mark_stopping(self, call: calls.MarkStopping) -> None:
+        self._processes.stop(None)
+
+    @calls.Dismiss.handler
+    def _dismiss(self, call: calls.Dismiss) -> None:
+        self._spawn(self._replicas.dismiss(call.names, self._over, patient=call.patient))
 
     def hear(self, told: dict[str, Any]) -> None:
         """Pass on what the reaper says."""
@@ -208,8 +215,11 @@ class NodeRun(Service):
             self.outbox.put(self._event(name, told), after=self._files.get(name, ()))
         if kind == "stopping":
             self._told_to_stop.add(name)
-        elif kind == "exited" and name in self._gpus.keys() - self._told_to_stop:
-            self._finished = True
+        elif kind == "exited" and name in self._replicas:
+            self._finished |= name not in self._told_to_stop
+            with contextlib.suppress(OSError):
+                if self._spool:
+                    (self._spool.path / KEEP).touch()
         if kind == "gone" or (kind == "exited" and name == layout.setup_name(self._node)):
             self._setup_ended.put(told.get("status", 1))
 
@@ -222,9 +232,13 @@ class NodeRun(Service):
             case "dumping":
                 return events.Dumping(name, told["size"])
             case "exited":
-                peak = max(told["peak"], self._peaks.get(name, 0))
-                use = self._monitor.summary().get(name, ()) if self._gpus.get(name) else ()
-                return events.Exited(name, *_ending(told["status"]), peak, use, time=told["time"])
+                code, signal_name = _ending(told["status"])
+                peak, use, child = self._replicas.exited(name, code)
+                peak, when = max(told["peak"], peak), told["time"]
+                return events.Exited(name, code, signal_name, peak, use, None, child, time=when)
+            case "unstarted":
+                error = OSError(told["errno"], f"cannot start {name}: {told['reason']}")
+                return events.Fault.of(classify(error), self._node)
             case "unwritable":
                 message = f"cannot write the log of {name}: {told['reason']}"
                 return events.Fault("disk_full", message, self._node)
@@ -234,8 +248,10 @@ class NodeRun(Service):
 
     @calls.Sweep.handler
     def _sweep(self, call: calls.Sweep) -> None:
+        if call.patient:
+            self._replicas.await_strays(self._over)
         self._processes.sweep()
-        self._monitor = GpuMonitor()
+        self._replicas.forget()
         if self.builder.replaced():
             why = "another run's setup installed over this run's build."
             self.outbox.put(events.Fault.of(ClusterError(why), self._node))
@@ -260,6 +276,14 @@ class NodeRun(Service):
                     remove(f"{self._spool.path}.lock")  # its name is never used again
                 self._cache.trim(self._spec.cache_limit)
             self._spool.release()
+
+
+def _terms(job: JobSpec, role: str) -> Terms:
+    """For a job that is done. A service that ends by itself may first sleep through a barrier."""
+    own = job.roles[role].stop_grace
+    grace = job.stop_grace if own is None else own
+    settle = 1.0 if ends_by_itself(job, role) else 0.03
+    return Terms(grace, own is None and grace == STOP_GRACE, patient=True, settle=settle)
 
 
 def _ending(status: int) -> tuple[int, str | None]:

@@ -4,9 +4,11 @@ import collections
 import os
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
-from bireme_launcher.protocol.node import PIECE, NodeUpdate
+from bireme_launcher.protocol.files import PIECE
+from bireme_launcher.protocol.node import NodeUpdate
 from bireme_launcher.store.events import Event
 
 
@@ -19,6 +21,18 @@ class Outbox:
         self._events: collections.deque[tuple[Event, dict[str, int]]] = collections.deque()
         self._announced: list[tuple[str, bytes]] = []
         self._changed = threading.Condition()
+        self._memory: Mapping[str, int] = {}
+        self._memory_sent: Mapping[str, int] = {}
+
+    def put_memory(self, memory: Mapping[str, int]) -> None:
+        with self._changed:
+            self._memory = memory
+            self._changed.notify_all()
+
+    def _memory_moved(self) -> bool:
+        """Smaller changes wait for the next answer."""
+        sent = self._memory_sent
+        return any(abs(size - sent.get(name, 0)) > size / 10 for name, size in self._memory.items())
 
     def watch(self, path: str) -> None:
         if self._spool:
@@ -45,8 +59,9 @@ class Outbox:
                 ):
                     events.append(self._events.popleft()[0])
                 left = deadline - time.monotonic()
-                if pieces or events or left <= 0:
-                    return NodeUpdate(tuple(pieces), tuple(events))
+                if pieces or events or left <= 0 or self._memory_moved():
+                    self._memory_sent = self._memory
+                    return NodeUpdate(tuple(pieces), tuple(events), time.time(), self._memory)
                 self._changed.wait(min(left, 0.05) if self._spool else left)
 
     def _size(self, path: str) -> int:

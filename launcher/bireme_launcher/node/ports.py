@@ -39,12 +39,12 @@ class Ports:
 
     def _claim(self, port: int) -> bool:
         self._claims.append(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        try:
-            self._claims[-1].bind(f"\0bireme-port-{port}")
-            with socket.socket() as probe:
+        with socket.socket() as probe:
+            try:
+                self._claims[-1].bind(f"\0bireme-port-{port}")
                 probe.bind((self._address, port))
-        except OSError:
-            return False
+            except OSError:
+                return False
         return True
 
     def close(self) -> None:

@@ -26,10 +26,13 @@ class Processes:
     ) -> None:
         self._on_event = on_event
         self._lock = threading.Lock()
-        self._swept = threading.Semaphore(0)
+        self._swept, self._echoed = threading.Semaphore(0), threading.Semaphore(0)
+        self._reaper: int | None = None
         self._mounted: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._closed = False
         self.pids: dict[str, int] = {}
+        # By a replica's pid: its processes when it was signalled, which its end may orphan.
+        self.stopping: dict[int, list[int]] = {}
         self._process = subprocess.Popen(
             [sys.executable, "-I", "-S", reaper.__file__, json.dumps(to_plain(attributes))],
             stdin=subprocess.PIPE,
@@ -73,19 +76,36 @@ class Processes:
                 return outcome.get("made", []), outcome.get("problem")
         return [], "the replicas' parent process died"
 
-    def stop(self, number: int) -> None:
-        self._send("stop", signal=number)
+    def stop(self, number: int | None, names: Sequence[str] | None = None) -> None:
+        self._send("stop", signal=number, names=names)
 
-    def dump_stacks(self) -> None:
-        self._send("dump", signal=DUMP_SIGNAL)
+    def clear(self, name: str, pids: Sequence[int]) -> None:
+        self._send("clear", name=name, pids=pids)
+
+    def dump_stacks(self, names: Sequence[str] | None) -> None:
+        self._send("dump", signal=DUMP_SIGNAL, names=names)
+
+    def catch_up(self) -> None:
+        """Returns when the events of all earlier commands have been heard."""
+        self._await("echo", self._echoed)
+
+    def everyone(self) -> list[int]:
+        """Every process below the reaper."""
+        if self._reaper is None:
+            self.catch_up()
+        top = self._reaper
+        return [pid for pid in reaper.families([top])[top] if pid != top] if top else []
 
     def lease(self, seconds: float) -> None:
         self._send("lease", seconds=seconds)
 
     def sweep(self) -> None:
         """Returns when nothing that was started is left."""
-        self._send("sweep")
-        while not self._swept.acquire(timeout=0.1) and self._reader.is_alive():
+        self._await("sweep", self._swept)
+
+    def _await(self, op: str, answered: threading.Semaphore) -> None:
+        self._send(op)
+        while not answered.acquire(timeout=0.1) and self._reader.is_alive():
             pass
 
     def close(self) -> None:
@@ -103,13 +123,20 @@ class Processes:
                 if event["event"] == "swept":
                     self._swept.release()
                     continue
+                if event["event"] == "echo":
+                    self._reaper = event["pid"]
+                    self._echoed.release()
+                    continue
+                if event["event"] == "family":
+                    self.stopping[event["pid"]] = event["members"]
+                    continue
                 if event["event"] == "mounted":
                     self._mounted.put(event["outcome"] or {})
                     continue
                 if event["event"] == "started":
                     self.pids[event["name"]] = event["pid"]
                 elif event["event"] == "exited":
-                    self.pids.pop(event["name"], None)
+                    self.stopping.pop(self.pids.pop(event["name"], 0), None)
                 self._on_event(event)
         self._process.wait()
         # Both of the reaper's processes may have been killed, and then nobody else would end these.

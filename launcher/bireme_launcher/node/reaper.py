@@ -8,6 +8,7 @@ Only a run with a sandbox makes it load `node.sandbox`.
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import functools
 import json
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
 PR_SET_CHILD_SUBREAPER = 36
 PIECE = 1 << 20
 MASK = b"***"
+# How programs end when they are told to, and when the reader of their output has been.
+STOPPED = (0, 15, 130, 141, 143, 241, -signal.SIGTERM, -signal.SIGPIPE)
+# A replica that cannot start for one of these is not to blame.
+EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
 
 class Masker:
@@ -70,6 +75,8 @@ class Child:
         # Its processes at the time when it was told to stop.
         self.family: list[int] = []
         self.ending: dict[str, Any] | None = None
+        # How one of them failed, after our signal had ended the wrapper above it.
+        self.orphan_status: int | None = None
         self.tracer: Tracer | None = None
 
     def pump(self) -> int:
@@ -174,9 +181,14 @@ def processes() -> Iterator[tuple[int, int, int, int]]:
                 yield int(name), int(fields[1]), int(fields[3]), int(fields[21]) * page
 
 
-def families(leaders: list[int]) -> dict[int, dict[int, int]]:
-    """For each leader: itself, its session and their descendants, with their resident bytes."""
-    below: dict[int, list[int]] = {}
+def families(
+    leaders: list[int], known: dict[int, list[int]] | None = None
+) -> dict[int, dict[int, int]]:
+    """For each leader: itself, its session and their descendants, with their resident bytes.
+
+    `known` has members whose parents may have died since.
+    """
+    below = {leader: list((known or {}).get(leader, ())) for leader in leaders}
     sizes = {}
     for pid, parent, session, size in processes():
         sizes[pid] = size
@@ -234,11 +246,14 @@ class Reaper:
     def start(self, command: dict[str, Any]) -> None:
         name, argv = command["name"], command["argv"]
         try:
+            with contextlib.ExitStack() as spare:  # ending the replicas takes a few too
+                for _ in range(8):
+                    spare.callback(os.close, os.dup(0))
             child = Child(name, command["log"], [os.fsencode(s) for s in command["secrets"]])
             child.tracer = self.trace(name, command["trace"]) if command["trace"] else None
             child.pipe, writer = os.pipe()
         except OSError as error:
-            tell("unwritable", name=name, reason=error.strerror)
+            tell("unstarted", name=name, errno=error.errno, reason=error.strerror)
             tell("exited", name=name, status=126, peak=0)
             return
         self.children.append(child)
@@ -260,6 +275,8 @@ class Reaper:
             # The words and the status that a shell would give.
             missing = isinstance(error, FileNotFoundError) and error.filename == argv[0]
             reason = "command not found" if missing else str(error)
+            if isinstance(error, OSError) and error.errno in EXHAUSTED:
+                tell("unstarted", name=name, errno=error.errno, reason=error.strerror)
             child.write(os.fsencode(f"bireme: {argv[0]}: {reason}\n"))
             tell("exited", name=name, status=127 if missing else 126, peak=0)
         else:
@@ -270,17 +287,24 @@ class Reaper:
         finally:
             os.close(writer)
 
+    def chosen(self, command: dict[str, Any]) -> list[Child]:
+        names = set(self.running if command["names"] is None else command["names"])
+        return [child for name, child in self.running.items() if name in names]
+
     def stop(self, command: dict[str, Any]) -> None:
+        """With no signal, they are only marked as stopping."""
         self.reap()
-        trees = families([child.pid for child in self.running.values()])
-        for child in self.running.values():
-            child.family = list({*child.family, *trees[child.pid]})
+        chosen = self.chosen(command)
+        trees = families([child.pid for child in chosen]) if command["signal"] else {}
+        for child in chosen:
             if child.ending is None and not child.stopping:
                 child.drain()
                 tell("stopping", name=child.name, size=child.size)
             child.stopping = True
         # Only now, so that no replica's reaction to another's end is taken for its own failure.
-        for child in self.running.values():
+        for child in chosen if command["signal"] else ():
+            child.family = list({*child.family, *trees[child.pid]})
+            tell("family", pid=child.pid, members=child.family)
             child.signal(command["signal"])
             child.signal(signal.SIGCONT)
 
@@ -288,7 +312,7 @@ class Reaper:
         """Signal the processes that have a handler for it, and no other: it would kill them."""
         number = command["signal"]
         trees = families([child.pid for child in self.running.values()])
-        for child in self.running.values():
+        for child in self.chosen(command):
             child.drain()
             tell("dumping", name=child.name, size=child.size)
             for pid in trees[child.pid]:
@@ -297,6 +321,20 @@ class Reaper:
                     if caught >> (number - 1) & 1:
                         os.kill(pid, number)
                         time.sleep(0.01)  # or the dumps of one replica's processes are shuffled
+
+    def clear(self, command: dict[str, Any]) -> None:
+        """End what is left of a replica that has exited."""
+        gone = [child for child in self.children if child.name == command["name"]]
+        pids, deadline = command["pids"], time.monotonic() + 10
+        while (pids := list(filter(_lives, pids))) and time.monotonic() < deadline:
+            for pid in pids:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.002)
+        self.release(gone)
+
+    def echo(self, command: dict[str, Any]) -> None:
+        tell("echo", pid=os.getpid())
 
     def lease(self, command: dict[str, Any]) -> None:
         self.lease_ends = time.monotonic() + command["seconds"]
@@ -310,16 +348,20 @@ class Reaper:
                 with contextlib.suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             time.sleep(0.002)
-        for child in self.children:
+        self.release(self.children)
+        for name, child in self.running.items():
+            tell("exited", name=name, **child.ending or {"status": -signal.SIGKILL, "peak": 0})
+        self.running = {}
+        tell("swept")
+
+    def release(self, children: list[Child]) -> None:
+        for child in children:
             child.drain()
             self.close(child)
             os.close(child.log)
             if child.tracer:
                 child.tracer.close()
-        for name, child in self.running.items():
-            tell("exited", name=name, **child.ending or {"status": -signal.SIGKILL, "peak": 0})
-        self.children, self.running = [], {}
-        tell("swept")
+        self.children = [child for child in self.children if child not in children]
 
     def close(self, child: Child) -> None:
         if child.pipe >= 0:
@@ -335,8 +377,11 @@ class Reaper:
         by_pid = {child.pid: child for child in self.running.values()}
         try:
             while (found := os.wait4(-1, os.WNOHANG))[0]:
+                status = os.waitstatus_to_exitcode(found[1])
+                if status not in STOPPED:
+                    for child in (c for c in by_pid.values() if found[0] in c.family):
+                        child.orphan_status = child.orphan_status or status
                 if child := by_pid.get(found[0]):
-                    status = os.waitstatus_to_exitcode(found[1])
                     peak = found[2].ru_maxrss * 1024
                     child.ending = {"status": status, "peak": peak, "time": time.time()}
         except ChildProcessError:
@@ -348,6 +393,8 @@ class Reaper:
                     self.close(child)
                 if not child.lingers():
                     del self.running[child.name]
+                    if child.orphan_status and child.ending["status"] == -signal.SIGTERM:
+                        child.ending["status"] = child.orphan_status
                     tell("exited", name=child.name, **child.ending)
         return left
 

@@ -132,13 +132,32 @@ class Workspace(Protocol):
     def stage(self, node: Endpoint, folders: Sequence[Folder]) -> None:
         """Give a node what it lacks of these admitted folders."""
 
-    def restore_output(self, node: Endpoint, output: Path) -> None:
-        """Give a new node what earlier attempts wrote."""
+    def output(self, folder: Path) -> "SharedOutput | None":
+        """For one set of nodes, and the run in `folder`. None if they write there themselves."""
 
-    def collect_output(
-        self, nodes: Mapping[int, Endpoint], output: Path
-    ) -> dict[int, ClusterError]:
-        """Returns the error of each node whose output did not come home."""
+
+@dataclass(frozen=True)
+class Gathered:
+    # Of each node whose changes were not taken.
+    errors: Mapping[int, ClusterError]
+    # The paths at which two nodes wrote different things.
+    clashes: tuple[str, ...] = ()
+
+
+class SharedOutput(Protocol):
+    """$BIREME_OUTPUT, where each node has a copy of its own. Nodes go by their numbers."""
+
+    def gather(self, nodes: Mapping[int, Endpoint], *, together: bool) -> Gathered:
+        """Take in what they have finished writing. `together`: from all of them, or from none."""
+
+    def spread(self, nodes: Mapping[int, Endpoint]) -> Mapping[int, ClusterError]:
+        """Give them what the others wrote. Returns the error of each that did not get it."""
+
+    def depends_on(self, node: int) -> bool:
+        """Whether the others' latest writes may be of no use without this node's."""
+
+    def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> bool:
+        """Keep their latest writes out of the output, under `name`. Whether there were any."""
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,15 @@
 """Every message to a node. `node.agent` and its parts answer them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from bireme_jobs.plan import Grant, ReplicaPlan
+from bireme_jobs.plan import Bundle, Grant
+from bireme_jobs.spec import JobSpec
 from bireme_launcher.protocol.calls import Call
 from bireme_launcher.protocol.launch import RunSpec
 from bireme_launcher.result import Host
 from bireme_launcher.store.events import Event
 
-# Large transfers go in pieces of this size.
-PIECE = 4 << 20
-
-# A relative path, an offset and a length.
-Span = tuple[str, int, int]
 # A blob's name, an offset, the bytes there, and whether they are its last.
 Piece = tuple[str, int, bytes, bool]
 
@@ -23,6 +19,10 @@ class NodeUpdate:
     # A file's path in the run's folder, and what was appended to it.
     pieces: tuple[tuple[str, bytes], ...]
     events: tuple[Event, ...]
+    # The node's own time, by which its events are stamped.
+    clock: float
+    # Each running replica's resident bytes.
+    memory: Mapping[str, int]
 
 
 # From the driver, for as long as a reservation lasts.
@@ -43,7 +43,9 @@ class Close(Call[None]):
 # From the controller, in the order of a run.
 
 
-class Begin(Call[tuple[Grant, Host]]):
+class Begin(Call[tuple[Grant, Host, str]]):
+    """The answer ends with the run's folder there."""
+
     node: int
     spec: RunSpec
     # The run's folder. None if the node cannot reach it, and so must send its logs.
@@ -76,17 +78,40 @@ class PackBuild(Call[None]):
 
 
 class Start(Call[None]):
-    replicas: Sequence[ReplicaPlan]
+    """Each node plans its own replicas, whose variables list all the others."""
+
+    broadcast = True
+    job: JobSpec
+    bundles: Sequence[Bundle]
+    grants: Sequence[Grant]
     attempt: int
-    # The names of those that are ready when their port accepts.
-    probed: Sequence[str]
+    names: Collection[str]
+    # The roles that are ready when their ports accept.
+    probed: Collection[str] = ()
 
 
 class DumpStacks(Call[None]):
-    pass
+    broadcast = True
+    # None: all.
+    names: Collection[str] | None = None
+
+
+class MarkStopping(Call[None]):
+    """Whatever happens to a replica from now on is our doing. Each gives a `Stopping` event."""
+
+
+class Dismiss(Call[None]):
+    """Stop these replicas, each once it is not in the middle of a save. See `node.farewell`."""
+
+    broadcast = True
+    names: Collection[str]
+    # The job is done, and what they do now may be part of its work.
+    patient: bool
 
 
 class Stop(Call[None]):
+    """Signal all that runs."""
+
     # SIGKILL in place of SIGTERM.
     now: bool
 
@@ -94,12 +119,18 @@ class Stop(Call[None]):
 class Sweep(Call[None]):
     """Kill what is left. Ends with a `Swept` event, which follows the last of the logs."""
 
+    # As in `Dismiss`.
+    patient: bool = False
+
 
 class End(Call[None]):
     """Ends with a `Closed` event."""
 
+    # Not all of its output is home.
+    keep_output: bool = False
 
-# From a workspace that ships files. A `folder` is relative to the run's.
+
+# From a workspace that ships files. `protocol.files` has the calls for output.
 
 
 class FindMissingBlobs(Call[set[str]]):
@@ -110,20 +141,3 @@ class FindMissingBlobs(Call[set[str]]):
 class PutBlobs(Call[None]):
     project: str
     pieces: Sequence[Piece]
-
-
-class ListFiles(Call[dict[str, int]]):
-    """Their sizes, leaving out those that `WriteFiles` put there and nobody has changed."""
-
-    folder: str
-
-
-class ReadFiles(Call[list[bytes]]):
-    folder: str
-    spans: Sequence[Span]
-
-
-class WriteFiles(Call[None]):
-    folder: str
-    spans: Sequence[Span]
-    contents: Sequence[bytes]

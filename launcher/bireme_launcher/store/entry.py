@@ -202,6 +202,13 @@ class Entry:
         with writing(self.path):
             (self.path / layout.STACKS_WANTED).touch()
 
+    def take_stacks_request(self) -> bool:
+        try:
+            (self.path / layout.STACKS_WANTED).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
     def write_summary(self, state: str, headline: str = "") -> None:
         """`state` is "pending" or "running" until the end; `list` checks those against the lock."""
         write_json(self.path / "summary.json", Summary(state, headline))

@@ -129,8 +129,20 @@ class Killed(Event, tag="killed"):
     """It was sent SIGKILL."""
 
     name: str
-    # It had a handler for SIGTERM, which had not ended it after this many seconds.
-    handled_for: float | None = None
+    # How long after SIGTERM.
+    seconds: float
+    # It had a handler for that, and so may not have been done with it.
+    handled: bool
+
+
+@dataclass(frozen=True)
+class Cut(Event, tag="cut"):
+    """We ended it while it was writing these files."""
+
+    name: str
+    files: tuple[str, ...]
+    # If not, they may be no more than logs.
+    sure: bool
 
 
 @dataclass(frozen=True)
@@ -141,8 +153,6 @@ class Exited(Event, tag="exited"):
     peak_memory: int = 0
     gpu_use: tuple[GpuUse, ...] = ()
     step: int | None = None
-    # The files that it was in the middle of writing when we ended it.
-    cut: tuple[str, ...] = ()
     # The program below it that had ended before we stopped it, leaving only its wrapper.
     lost_child: LostChild | None = None
 
@@ -185,6 +195,8 @@ class Stranded(Event, tag="stranded"):
     folder: str
     reason: str
     disk_full: bool = False
+    # None: it is the head's copy of the whole.
+    node: int | None = None
 
 
 @dataclass(frozen=True)
@@ -206,6 +218,8 @@ class Diagnosed(Event, tag="diagnosed"):
 
     diagnosis: Diagnosis
     cluster_fault: bool = False
+    # Only the replica that failed is restarted.
+    alone: bool = False
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bireme_jobs.errors import DiskError, InputError
+from bireme_jobs.errors import NO_DESCRIPTORS, DiskError, InputError, classify
 from bireme_jobs.plain import to_plain
 
 # Size and time of last change. A list, as JSON gives it back.
@@ -25,6 +25,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in NO_DESCRIPTORS:
+            raise classify(error) from error
         raise DiskError(
             f"cannot write {path}: {error.strerror or error}.",
             "Free some space (`bireme rm` deletes old runs), or point BIREME_HOME elsewhere.",

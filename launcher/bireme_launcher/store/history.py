@@ -18,7 +18,7 @@ class History:
         self._replicas: dict[str, ReplicaResult] = {}
         self._setups: dict[str, float] = {}
         self._diagnosis = Diagnosis(None)
-        self._attempts: list[Attempt] = []
+        self.attempts: list[Attempt] = []
         # Of the last attempt: each replica's last values, and when it was last heard of.
         self._reported: dict[str, dict[str, float]] = {}
         self._heard = 0.0
@@ -81,7 +81,7 @@ class History:
 
     def _begin(self, event: events.Attempted) -> None:
         self._close("failed")
-        self._attempts.append(Attempt(event.attempt, event.time, replica=event.replica))
+        self.attempts.append(Attempt(event.attempt, event.time, replica=event.replica))
         self._set(restarts=event.attempt, cluster_fault=False)
         self._diagnosis, self._reported = Diagnosis(None), {}
         if event.replica:
@@ -91,13 +91,13 @@ class History:
             self._began = None
 
     def _close(self, state: Any) -> None:
-        if self._attempts and self._attempts[-1].ended is None:
-            self._attempts[-1] = self._last(state, self._diagnosis.failure)
+        if self.attempts and self.attempts[-1].ended is None:
+            self.attempts[-1] = self._last(state, self._diagnosis.failure)
 
     def _last(self, state: Any, failure: Failure | None) -> Attempt:
         over = state not in ("pending", "running")
         return dataclasses.replace(
-            self._attempts[-1],
+            self.attempts[-1],
             ended=self._heard if over else None,
             state=state if over else "running",
             failure=failure,
@@ -119,7 +119,7 @@ class History:
         if not (alive or run.finished):
             run = dataclasses.replace(run, state="failed", cluster_fault=True, waiting_for=None)
             diagnosis = dataclasses.replace(diagnosis, failure=controller_lost())
-        attempts = list(self._attempts)
+        attempts = list(self.attempts)
         if attempts and attempts[-1].ended is None:
             attempts[-1] = self._last(run.state, diagnosis.failure)
         replicas = tuple(

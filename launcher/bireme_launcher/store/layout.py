@@ -4,6 +4,8 @@ JOB = "job.json"
 EVENTS = "events.jsonl"
 RESULT = "result.json"
 OUTPUT = "output"
+# What the other nodes wrote after the last copy of a node that was then lost.
+SET_ASIDE = "set-aside"
 CONDENSED = "condensed.json"
 VITALS = "vitals.json"
 # Its controller deletes this file, and has each replica write its stacks to its log.

@@ -1,6 +1,7 @@
 """Keeping a run's record, and showing it to whoever watches."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from bireme_jobs.errors import DiskError
@@ -25,14 +26,17 @@ class Watcher:
 
 
 class Recorder:
-    def __init__(self, entry: Entry, watcher: Watcher) -> None:
+    def __init__(self, entry: Entry, watcher: Watcher, past: Sequence[events.Event] = ()) -> None:
         self.entry, self.watcher = entry, watcher
-        self.history = History(entry.id, entry.name)
+        self.history = History(entry.id, entry.name, past)
         self.trouble: DiskError | None = None
         self._journal = Journal(entry.path / layout.EVENTS)
         self._reserve = entry.path / ".reserve"
         with contextlib.suppress(OSError):
             self._reserve.write_bytes(bytes(_RESERVE))
+        if past:
+            reopen(entry)
+            self.record(events.Resumed())
 
     def record(self, event: events.Event) -> None:
         self.history.add(event)
@@ -51,10 +55,21 @@ class Recorder:
         self._reserve.unlink(missing_ok=True)
         self.record(ended)
         result = self.history.result()
-        with contextlib.suppress(DiskError):  # the journal, or else the caller, still has it
-            write_json(self.entry.path / layout.RESULT, {"format": FORMAT, "result": result})
-            self.entry.write_summary(result.state, headline(result))
+        write_result(self.entry, result)
         return located(result, str(self.entry.path))
+
+
+def write_result(entry: Entry, result: RunResult) -> None:
+    (entry.path / layout.VITALS).unlink(missing_ok=True)
+    with contextlib.suppress(DiskError):  # the journal, or else the caller, still has it
+        write_json(entry.path / layout.RESULT, {"format": FORMAT, "result": result})
+        entry.write_summary(result.state, headline(result))
+
+
+def reopen(entry: Entry) -> None:
+    """Its result is no longer final."""
+    (entry.path / layout.RESULT).unlink(missing_ok=True)
+    entry.write_summary("pending")
 
 
 def headline(result: RunResult) -> str:

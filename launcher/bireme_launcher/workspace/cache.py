@@ -4,13 +4,17 @@ import contextlib
 import fcntl
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from bireme_jobs.errors import ClusterError
-from bireme_launcher.store.files import read_note, remove, try_lock
+from bireme_launcher.store.files import read_note, remove, stamp, try_lock
 from bireme_launcher.store.private import private_folder
 
 KINDS = ("builds", "caches", "trees", "blobs", "spools", "archives")
+# A spool with this file may hold the only copy of a run's output.
+KEEP = ".keep"
+_KEPT_FOR = 30 * 86400
 
 
 def node_home() -> Path:
@@ -69,7 +73,7 @@ class Cache:
         found = []
         for kind in KINDS:
             for lock in (self.root / kind).glob("*.lock"):
-                if (path := lock.with_suffix("")).is_dir():
+                if (path := lock.with_suffix("")).is_dir() and not _is_kept(path):
                     record = read_note(path / "build.json") if kind == "builds" else None
                     size = record["size"] if record else disk_use(path)
                     # A spool goes with its lock when its run ends.
@@ -82,6 +86,11 @@ class Cache:
                 remove(path)
                 hold.release()
                 excess -= size
+
+
+def _is_kept(path: Path) -> bool:
+    marked = stamp(path / KEEP)
+    return marked is not None and time.time() - marked[1] / 1e9 < _KEPT_FOR
 
 
 def disk_use(path: Path) -> int:

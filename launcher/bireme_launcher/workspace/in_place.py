@@ -1,9 +1,8 @@
 """The workspace of nodes that share the caller's disk, so that nothing has to be copied."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from bireme_jobs.errors import ClusterError
 from bireme_launcher.protocol.calls import Endpoint
 from bireme_launcher.protocol.launch import Folder, Workspace
 
@@ -18,10 +17,5 @@ class InPlace(Workspace):
     def stage(self, node: Endpoint, folders: Sequence[Folder]) -> None:
         pass
 
-    def restore_output(self, node: Endpoint, output: Path) -> None:
-        pass
-
-    def collect_output(
-        self, nodes: Mapping[int, Endpoint], output: Path
-    ) -> dict[int, ClusterError]:
-        return {}
+    def output(self, folder: Path) -> None:
+        return None

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bireme_jobs.errors import ClusterError, InputError
+from bireme_jobs.errors import InputError
 from bireme_launcher.protocol.calls import Endpoint
 from bireme_launcher.protocol.launch import Folder, Workspace
-from bireme_launcher.protocol.node import FindMissingBlobs, ListFiles, PutBlobs, WriteFiles
-from bireme_launcher.store import layout
+from bireme_launcher.protocol.node import FindMissingBlobs, PutBlobs
 from bireme_launcher.workspace import transfer
 from bireme_launcher.workspace.folders import IGNORE_FILE, check_size, describe, listed, size_limit
 from bireme_launcher.workspace.mirror import blob_of
+from bireme_launcher.workspace.output import CopiedOutput
 
 SHIP_LIMIT = "1Gi"
 
@@ -41,26 +41,8 @@ class Shipped(Workspace):
             else:
                 ship(node, folder.project, paths, functools.partial(_check_unchanged, paths))
 
-    def restore_output(self, node: Endpoint, output: Path) -> None:
-        for batch in transfer.batches(transfer.sizes(output)):
-            node.ask(WriteFiles(layout.OUTPUT, batch, transfer.read(output, batch)))
-
-    def collect_output(
-        self, nodes: Mapping[int, Endpoint], output: Path
-    ) -> dict[int, ClusterError]:
-        """A name that several nodes used is kept apart for all but the first."""
-        taken, errors = set[str](), {}
-        for number, node in nodes.items():
-            try:
-                ends = node.ask(ListFiles(layout.OUTPUT))
-                new = {path: size for path, size in ends.items() if path not in taken}
-                again = {path: size for path, size in ends.items() if path in taken}
-                transfer.fetch(node, layout.OUTPUT, new, output)
-                transfer.fetch(node, layout.OUTPUT, again, output / f"node-{number}")
-                taken |= ends.keys()
-            except ClusterError as error:
-                errors[number] = error
-        return errors
+    def output(self, folder: Path) -> CopiedOutput:
+        return CopiedOutput(folder)
 
 
 def _check_unchanged(paths: Mapping[str, Path], blob: str) -> None:

@@ -1,22 +1,28 @@
-"""Copying a folder's files in pieces, in either direction."""
+"""Copying files in pieces, from one machine's `Files` to another's."""
 
+import collections
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
-from bireme_launcher.protocol.calls import Endpoint, Service
-from bireme_launcher.protocol.node import PIECE, ListFiles, ReadFiles, Span, WriteFiles
-from bireme_launcher.store.files import Stamp, make_room, stamp, writing
+from bireme_jobs.errors import ClusterError
+from bireme_launcher.protocol import files as calls
+from bireme_launcher.protocol.calls import Endpoint, R, in_thread
+from bireme_launcher.protocol.files import PIECE, Listing, Span
+from bireme_launcher.store.files import writing
+
+# Each transfer holds a piece or two in memory.
+_transfers = threading.Semaphore(32)
 
 
-def sizes(root: Path) -> dict[str, int]:
-    """A link to a file counts as that file."""
-    return {
-        os.path.relpath(path, root): os.path.getsize(path)
-        for folder, _, names in os.walk(root)
-        for path in (os.path.join(folder, name) for name in names)
-        if os.path.isfile(path)
-    }
+def side_by_side(work: Callable[[], R]) -> Future[R]:
+    def in_turn() -> R:
+        with _transfers:
+            return work()
+
+    return in_thread(in_turn)
 
 
 def batches(
@@ -48,17 +54,6 @@ def read(root: Path, spans: Iterable[Span]) -> list[bytes]:
     return found
 
 
-def write(root: Path, spans: Iterable[Span], contents: Iterable[bytes]) -> None:
-    for (path, offset, _), data in zip(spans, contents, strict=True):
-        if os.path.isabs(path) or ".." in Path(path).parts:
-            raise PermissionError(f"{path} leads out of {root}")
-        if not offset:
-            make_room(root / path)
-        with (root / path).open("r+b" if offset else "wb") as file:
-            file.seek(offset)
-            file.write(data)
-
-
 def append(root: Path, pieces: Iterable[tuple[str, bytes]]) -> None:
     for path, data in pieces:
         with writing(root / path):
@@ -68,39 +63,48 @@ def append(root: Path, pieces: Iterable[tuple[str, bytes]]) -> None:
 
 
 def fetch(
-    node: Endpoint,
+    source: Endpoint,
     folder: str,
-    ends: Mapping[str, int],
-    target: Path,
-    starts: Mapping[str, int] | None = None,
-) -> None:
-    for batch in batches(ends, starts):
-        contents = node.ask(ReadFiles(folder, batch))
-        with writing(target):
-            write(target, batch, contents)
+    files: Listing,
+    write: Callable[[Sequence[Span], Sequence[bytes]], None],
+) -> set[str]:
+    """Returns the files that changed under way, of which only a part was written."""
+    changed: set[str] = set()
+    # One piece is on its way while the last is written.
+    asked: collections.deque[tuple[list[Span], Future[list[bytes | None]]]] = collections.deque()
+
+    def take() -> None:
+        spans, answer = asked.popleft()
+        pieces = list(zip(spans, answer.result(), strict=True))
+        changed.update(span[0] for span, data in pieces if data is None)
+        if kept := [(s, data) for s, data in pieces if data is not None and s[0] not in changed]:
+            write(*zip(*kept, strict=True))
+
+    for batch in batches({path: item.size for path, item in files.items()}):
+        if spans := [span for span in batch if span[0] not in changed]:
+            items = {path: files[path] for path, _, _ in spans}
+            asked.append((spans, source.submit(calls.ReadFiles(folder, spans, items))))
+        if len(asked) > 1:
+            take()
+    while asked:
+        take()
+    return changed
 
 
-class Files(Service):
-    """The node's end, for the folder of one run."""
+def deliver(source: Endpoint, target: Endpoint, offer: calls.Offer, wanted: Sequence[str]) -> None:
+    """Send what `target` answered that it wants. It gets all of that, or none."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self._given: dict[Path, Stamp | None] = {}
+    def write(spans: Sequence[Span], contents: Sequence[bytes]) -> None:
+        target.ask(calls.WriteFiles(offer.folder, spans, contents))
 
-    @ListFiles.handler
-    def _list(self, call: ListFiles) -> dict[str, int]:
-        root = self.root / call.folder
-        # Home may have a newer form of what we were given.
-        return {
-            p: n for p, n in sizes(root).items() if self._given.get(root / p) != stamp(root / p)
-        }
+    if changed := fetch(source, offer.folder, {p: offer.listing[p] for p in wanted}, write):
+        raise ClusterError(f"{min(changed)} changed while it was being copied.")
+    if wanted:
+        target.ask(calls.Accept(offer))
 
-    @ReadFiles.handler
-    def _read(self, call: ReadFiles) -> list[bytes]:
-        return read(self.root / call.folder, call.spans)
 
-    @WriteFiles.handler
-    def _write(self, call: WriteFiles) -> None:
-        write(self.root / call.folder, call.spans, call.contents)
-        for path in (self.root / call.folder / name for name, _, _ in call.spans):
-            self._given[path] = stamp(path)
+def copy(source: Endpoint, target: Endpoint, folder: str) -> Listing:
+    """Give `target` all of a folder that nobody is writing to."""
+    offer = calls.Offer(folder, source.ask(calls.ListFiles(folder)), force=True)
+    deliver(source, target, offer, target.ask(offer))
+    return offer.listing

@@ -1,0 +1,106 @@
+"""What the kernel shows of a replica's processes. Any of them may end while we look."""
+
+import contextlib
+import os
+import signal
+import stat
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_NOT_STORAGE = ("/dev/", "/proc/", "/sys/", "/memfd:")
+
+
+class OpenFile(NamedTuple):
+    """A regular file that is open for writing."""
+
+    path: str
+    pid: int
+    # It leads to the file even from outside the process's mounts.
+    handle: str
+    status: os.stat_result
+
+
+class Descriptors(NamedTuple):
+    files: list[OpenFile]
+    # The processes that have a socket.
+    connected: list[int]
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _names(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def descriptors(pids: Iterable[int]) -> Descriptors:
+    files, connected = [], {}
+    for pid in pids:
+        for handle in (f"/proc/{pid}/fd/{name}" for name in _names(f"/proc/{pid}/fd")):
+            with contextlib.suppress(OSError):
+                path = os.readlink(handle)
+                if path.startswith("socket:"):
+                    connected[pid] = None
+                # The link's own mode tells how the file was opened.
+                elif path.startswith("/") and os.lstat(handle).st_mode & stat.S_IWUSR:
+                    status = os.stat(handle)
+                    if stat.S_ISREG(status.st_mode) and status.st_nlink:
+                        files.append(OpenFile(path, pid, handle, status))
+    return Descriptors(files, list(connected))
+
+
+def is_storage(file: OpenFile) -> bool:
+    return not file.path.startswith(_NOT_STORAGE)
+
+
+def appends(file: OpenFile) -> bool:
+    flags = _read(file.handle.replace("/fd/", "/fdinfo/")).partition(b"flags:")[2].split()
+    return bool(flags and int(flags[0], 8) & os.O_APPEND)
+
+
+def tail(file: OpenFile, size: int) -> bytes:
+    with contextlib.suppress(OSError), open(file.handle, "rb") as opened:
+        return os.pread(opened.fileno(), size, max(0, file.status.st_size - size))
+    return b""
+
+
+def _states(pid: int) -> Iterator[bytes]:
+    for thread in _names(f"/proc/{pid}/task"):
+        yield _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1]
+
+
+def busy(pid: int) -> bool:
+    """Whether a thread computes, waits for a core, or waits for a disk."""
+    return any(state in (b"R", b"D") for state in _states(pid))
+
+
+def lives(pid: int) -> bool:
+    return any(state not in (b"", b"Z", b"X") for state in _states(pid))
+
+
+def handles_sigterm(pid: int) -> bool:
+    caught = _read(f"/proc/{pid}/status").partition(b"SigCgt:")[2].split()
+    return bool(caught and int(caught[0], 16) >> (signal.SIGTERM - 1) & 1)
+
+
+def program(pid: int) -> str:
+    """Empty for a process that has ended."""
+    return os.path.basename(command(pid).partition(" ")[0])
+
+
+def command(pid: int) -> str:
+    return _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
+
+
+def variable(pid: int, name: str) -> str | None:
+    """As it was when the process began."""
+    found = (b"\0" + _read(f"/proc/{pid}/environ")).partition(f"\0{name}=".encode())
+    return os.fsdecode(found[2].partition(b"\0")[0]) if found[1] else None

@@ -1,0 +1,163 @@
+"""The replicas that a node has started: measuring them, and seeing them off."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bireme_jobs.failures.model import LostChild
+from bireme_launcher.node import procfs, reaper
+from bireme_launcher.node.farewell import Farewell, Terms
+from bireme_launcher.node.gpu_usage import GpuMonitor
+from bireme_launcher.node.observation import Observation
+from bireme_launcher.node.processes import Processes
+from bireme_launcher.result import GpuUse
+from bireme_launcher.store import events
+
+_LOOK = 0.02
+# A save that ends sooner is not worth a line on the screen.
+_WORTH_TELLING = 1.0
+
+
+@dataclass
+class _Replica:
+    gpus: tuple[str, ...]
+    # Its $BIREME_REPORT, by which a process that has left its family is known.
+    report: str
+    seen: Observation
+    terms: Terms
+    peak: int = 0
+    exited: bool = False
+    farewell: Farewell | None = None
+    lost_child: LostChild | None = None
+
+
+class Replicas:
+    def __init__(
+        self, processes: Processes, output: Path, tell: Callable[[events.Event], None]
+    ) -> None:
+        self._processes, self._output, self._tell = processes, output, tell
+        self._all: dict[str, _Replica] = {}
+        self._monitor = GpuMonitor()
+        # The sampler, a farewell and the reaper's news each have a thread.
+        self._lock = threading.Lock()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._all
+
+    def add(self, name: str, gpus: tuple[str, ...], log: Path, report: Path, terms: Terms) -> None:
+        """Call it before the replica starts. What is left of an earlier one would hold its port."""
+        if earlier := self._all.get(name):
+            self._processes.clear(name, self._strays().get(earlier.report, []))
+        self._all[name] = _Replica(gpus, str(report), Observation(log, self._output), terms)
+
+    def forget(self) -> None:
+        self._all, self._monitor = {}, GpuMonitor()
+
+    def _families(self, names: Collection[str]) -> dict[str, dict[int, int]]:
+        pids = {name: pid for name in names if (pid := self._processes.pids.get(name))}
+        trees = reaper.families(list(pids.values()), self._processes.stopping) if pids else {}
+        return {name: trees[pid] for name, pid in pids.items()}
+
+    def measure(self) -> dict[str, int]:
+        """Each running replica's resident bytes."""
+        replicas = dict(self._all)
+        families = self._families(replicas)
+        memory = {name: sum(family.values()) for name, family in families.items()}
+        for name, family in families.items():
+            with self._lock:
+                replicas[name].peak = max(replicas[name].peak, memory[name])
+                replicas[name].seen.look(family)
+        if holders := {n: (replicas[n].gpus, f) for n, f in families.items() if replicas[n].gpus}:
+            self._monitor.sample(holders)
+        return memory
+
+    def being_written(self) -> list[str]:
+        return [file.path for file in procfs.descriptors(self._processes.everyone()).files]
+
+    def dismiss(
+        self, names: Collection[str], over: threading.Event, *, patient: bool
+    ) -> Callable[[], None]:
+        """Begin to stop those that are here. Returns the rest of the work, which takes time."""
+        self._processes.catch_up()
+        began, leaving = time.monotonic(), dict[str, _Replica]()
+        with self._lock:
+            for name, family in self._families([n for n in names if n in self._all]).items():
+                if (replica := self._all[name]).farewell is None:
+                    terms = replica.terms if patient else Terms(replica.terms.grace, replica.terms.extends)
+                    replica.farewell = Farewell(terms, began)
+                    replica.lost_child = replica.seen.lost_child(family)
+                    leaving[name] = replica
+
+        def see_off() -> None:
+            told: set[str] = set()
+            while True:
+                self._step({n: r for n, r in leaving.items() if not r.exited}, told, began)
+                if over.wait(_LOOK) or all(replica.exited for replica in leaving.values()):
+                    return
+
+        return see_off
+
+    def _step(self, leaving: Mapping[str, _Replica], told: set[str], began: float) -> None:
+        due: dict[str | None, list[str]] = {}
+        with self._lock:
+            for name, family in self._families(leaving).items():
+                now, farewell = time.monotonic(), leaving[name].farewell
+                assert farewell
+                if not any(map(procfs.lives, family)):  # the news of its exit is on its way
+                    continue
+                busy = farewell.waits_for_quiet and any(map(procfs.busy, family))
+                action = farewell.step(now, leaving[name].seen.writing(family), busy=busy)
+                due.setdefault(action, []).append(name)
+                if action == "kill":
+                    handled = any(map(procfs.handles_sigterm, family))
+                    self._tell(events.Killed(name, now - (farewell.terminated_at or now), handled))
+                elif farewell.saving and name not in told and now - began > _WORTH_TELLING:
+                    told.add(name)
+                    self._tell(events.Saving(name, farewell.saving))
+        for action, number in (("terminate", signal.SIGTERM), ("kill", signal.SIGKILL)):
+            if action in due:
+                self._processes.stop(number, due[action])
+
+    def exited(self, name: str, code: int) -> tuple[int, tuple[GpuUse, ...], LostChild | None]:
+        """Its peak memory and GPU use, and the child that it had lost."""
+        if (replica := self._all.get(name)) is None:  # a setup
+            return 0, (), None
+        with self._lock:
+            replica.exited = True
+            if replica.farewell:
+                self._tell_cut(name, replica.farewell, code)
+        use = self._monitor.summary().get(name, ()) if replica.gpus else ()
+        return replica.peak, use, replica.lost_child
+
+    def _tell_cut(self, name: str, farewell: Farewell, code: int) -> None:
+        if (cut := farewell.cut(code)) or farewell.doubtful:
+            self._tell(events.Cut(name, cut or tuple(farewell.doubtful), sure=bool(cut)))
+
+    def _strays(self) -> dict[str | None, list[int]]:
+        """Every process that we started, by the $BIREME_REPORT of its replica."""
+        found: dict[str | None, list[int]] = {}
+        for pid in self._processes.everyone():
+            found.setdefault(procfs.variable(pid, "BIREME_REPORT"), []).append(pid)
+        return found
+
+    def await_strays(self, over: threading.Event) -> None:
+        """A replica that is done may have left a process behind to finish its saving."""
+        began = time.monotonic()
+        left = {
+            name: (replica, Farewell(Terms(replica.terms.grace, replica.terms.extends, True), began))
+            for name, replica in self._all.items()
+        }
+        while left and (strays := self._strays()):
+            for name, (replica, farewell) in list(left.items()):
+                with self._lock:
+                    files = replica.seen.writing(strays.get(replica.report, ()))
+                # The sweep sends SIGKILL, which no handler sees.
+                files = [replace(file, handled=False) for file in files if file.in_output]
+                if farewell.step(time.monotonic(), files):
+                    self._tell_cut(name, farewell, 1)
+                    del left[name]
+            if left and over.wait(_LOOK):
+                return
