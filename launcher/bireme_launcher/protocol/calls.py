@@ -32,6 +32,8 @@ class Call(Generic[R]):
 
     # How many seconds `ask` waits for the answer. None: as long as the other end lives.
     timeout: ClassVar[float | None] = None
+    # One such object goes to many nodes and is serialised once, so nothing in it may change.
+    broadcast: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -107,6 +109,12 @@ def in_thread(work: Callable[[], R]) -> Future[R]:
             future.set_exception(classify(error))
 
     threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def failed(error: Exception) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_exception(error)
     return future
 
 

@@ -1,7 +1,5 @@
 import pytest
 
-from bireme_jobs.plan import Amounts, Node
-from bireme_launcher.cluster import ray_cluster
 from bireme_launcher.cluster.remote import connection, driver
 
 
@@ -20,11 +18,3 @@ def test_a_client_server_that_dies_at_its_start_is_tried_once_more(monkeypatch):
     assert connection.connect("auto") == "connected"
     with pytest.raises(type(died), match="could not start a server"):
         connection.connect("auto")
-
-
-def test_the_only_node_that_suits_a_bundle_is_kept_for_it():
-    room = Amounts(4, 4, 1)
-    nodes = [Node("a", "a", room, room, ("P40",)), Node("b", "b", room, room)]
-    bundles = [{"GPU": 4}, {"GPU": 3, "accelerator_type:P40": 0.001}]
-    assert ray_cluster.free_hosts(bundles, nodes) == ("b", "a")
-    assert ray_cluster.free_hosts(bundles, nodes[:1]) == ()

@@ -22,13 +22,16 @@ class LocalScheduler(RayCluster):
     A new Ray worker takes longer to start than all the rest of a warm run.
     """
 
+    # No network lies between us and the agent.
+    _lease = None
+
     def __init__(self, ledger: GpuLedger) -> None:
         super().__init__()
         self._ledger = ledger
         self._changed = threading.Condition()
         self._gpus: dict[Reservation, dict[str, str]] = {}
         self._queue: list[Reservation] = []
-        self._spare: list[Any] = [self._new_agent(lease=None)]
+        self._spare: list[Any] = [self._new_agent()]
 
     @property
     def jobs(self) -> int:
@@ -85,7 +88,7 @@ class LocalScheduler(RayCluster):
         while True:
             with self._changed:
                 spare = self._spare.pop() if self._spare else None
-            agent = spare or self._new_agent(lease=None)
+            agent = spare or self._new_agent()
             try:
                 answer(agent.serve.remote(UseGpus(gpus)))
             except ray.exceptions.RayActorError:
@@ -95,7 +98,6 @@ class LocalScheduler(RayCluster):
                 return [agent]
 
     def _retire(self, held: Reservation) -> None:
-        held.released.set()
         closed = self._close_agents(held)
         with self._changed:
             kept = closed[: _SPARE_AGENTS - len(self._spare)]
