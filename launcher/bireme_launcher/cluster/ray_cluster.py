@@ -23,7 +23,7 @@ from bireme_launcher.protocol.cluster import LEASE, Reserve
 from bireme_launcher.protocol.node import RenewLease
 
 # Threads, so that calls pass while a poll waits.
-_AGENT_OPTIONS: dict[str, Any] = {
+AGENT_OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
     "max_concurrency": 8,
     "concurrency_groups": {"lease": 1},
@@ -130,7 +130,7 @@ class RayCluster(Service):
 
     def __init__(self) -> None:
         self._reservations: dict[str, Reservation] = {}
-        self._agent: Any = ray.remote(**_AGENT_OPTIONS)(RayAgent)
+        self._agent: Any = ray.remote(**AGENT_OPTIONS)(RayAgent)
         self._client = ray.util.client.ray.is_connected()
 
     def submit(self, call: Call[R]) -> Future[R]:
