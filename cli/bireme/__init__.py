@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bireme.reporting import report as report
     from bireme.running import load as load
     from bireme.running import plan as plan
+    from bireme.running import resume_run as resume_run
     from bireme.running import run as run
     from bireme.stored import Listed as Listed
     from bireme.stored import delete as delete
@@ -66,7 +67,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "bireme.bisecting": "bisect resume_bisect",
     "bireme.reporting": "Report report",
-    "bireme.running": "load plan run",
+    "bireme.running": "load plan resume_run run",
     "bireme.stored": "Listed delete list_stored status stop",
     "bireme.sweeping": "resume_sweep sweep",
     "bireme_bisect.bisection.result": "BisectResult Culprit OtherFailure Point Revert Run",

@@ -8,7 +8,7 @@ from bireme_launcher.store.entry import Entry, home
 from bireme_launcher.store.files import writing
 
 
-def detach(entry: Entry, *arguments: str) -> None:
+def detach(entry: Entry) -> None:
     """The entry's lock passes to the new process, so there is no moment at which it looks dead."""
     lock = entry.lock_descriptor()
     # -c would put the current folder on the path, where a user's bisect.py hides the real one.
@@ -16,7 +16,7 @@ def detach(entry: Entry, *arguments: str) -> None:
     start += "from bireme.background_main import main; main()"
     with writing(entry.path), (entry.path / "controller.log").open("ab") as log:
         subprocess.run(
-            [sys.executable, "-c", start, str(entry.path), str(lock), *arguments],
+            [sys.executable, "-c", start, str(entry.path), str(lock)],
             env={**os.environ, "BIREME_HOME": str(home())},
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -11,7 +11,7 @@ from bireme_launcher.store.entry import Entry
 def main() -> None:
     if os.fork():  # so that nobody has to reap it
         os._exit(0)
-    path, lock, *arguments = sys.argv[1:]
+    path, lock = sys.argv[1:]
     entry = Entry.open(Path(path))
     assert entry
     entry.adopt(int(lock))
@@ -19,7 +19,7 @@ def main() -> None:
         if entry.kind == "run":
             from bireme.running import run_stored
 
-            run_stored(entry, *arguments)
+            run_stored(entry)
         elif entry.kind == "sweep":
             from bireme.sweeping import resume_sweep
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from bireme_jobs.plan import ReplicaPlan
+from bireme_jobs.plan import Amounts, Bundle, Grant
 from bireme_jobs.spec import JobSpec, Role, Setup
 from bireme_launcher.client.abilities import cannot_mount, cannot_trace
 from bireme_launcher.client.gather import gather
@@ -76,7 +76,7 @@ class Node(LocalBackend):
         self.check_out(self._files if files is None else files)
         tokens = {n: hashlib.sha256(text.encode()).hexdigest() for n, text in self._files.items()}
         setup = Setup(setup) if isinstance(setup, str) else setup
-        job = JobSpec("job", {"t": Role(command)}, str(self.root), setup=setup)
+        job = JobSpec("job", {"t": Role(command, replicas)}, str(self.root), setup=setup)
         checkout = Checkout(str(self.root), "commit", "project", tokens)
         spec = gather(job, checkout, os.environ, self, sandbox=sandbox).spec
         folder, ask, self._heard = self.top / "runs" / str(next(_runs)), self._agent.ask, []
@@ -85,8 +85,9 @@ class Node(LocalBackend):
         ready = self._await(events.Prepared)[0].ready
         builds = len(self._all(events.Exited))
         if ready:
-            plans = [ReplicaPlan("t", n, 0, "", 0, (), command, {}, {}) for n in range(replicas)]
-            ask(calls.Start(plans, 0, ()))
+            bundle = Bundle(tuple(("t", n) for n in range(replicas)), Amounts())
+            grant = Grant(LOOPBACK, None, (), (0,) * replicas, 1)
+            ask(calls.Start(job, [bundle], [grant], 0, [f"t.{n}" for n in range(replicas)]))
             self._await(events.Exited, builds + replicas)
         ask(calls.Sweep())
         self._await(events.Swept)

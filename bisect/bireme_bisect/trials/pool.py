@@ -71,6 +71,9 @@ class RunningTrial(Watcher, Generic[Point]):
     def event(self, event: Event) -> None:
         self.waiting_for = event.reason if isinstance(event, Waiting) else None
 
+    def outage(self, why: str | None) -> None:
+        self.waiting_for = why and f"the cluster to answer again ({why.rstrip('.')})"
+
     def run(self, spec: TrialSpec) -> RunResult:
         """Raises for a run that bad input or a bug of ours ended: it says nothing of the point."""
         entry = self._parent.child(self.number)

@@ -112,17 +112,24 @@ def resume(
     as_json: JsonOption = False,
     **options: Any,
 ) -> None:
-    """Continue a bisect or sweep that was stopped or killed, or that reached its limit."""
+    """Continue a run that failed or was stopped, or an unfinished bisect or sweep."""
     from bireme_launcher.store.entry import Entry
 
     warnings = _settle(options, RESUME_OPTIONS)
-    if Entry.find(identity).kind == "sweep":
+    entry = Entry.find(identity)
+    for option in (*RESUME_OPTIONS, _ACCEPT) if entry.kind != "bisect" else ():
+        shared = (option.name, entry.kind) == ("jobs", "sweep")
+        if not shared and options[option.name] != option.default:
+            message = f"{option.flag} is for a bisect, and {identity} is a {entry.kind}."
+            raise InputError(message, "Leave it out.")
+    if entry.kind == "run":
+        from bireme.commands.run import resume_run
+
+        resume_run(entry, detach, as_json)
+        return
+    if entry.kind == "sweep":
         from bireme.commands.sweep import resume_sweep
 
-        for option in (*RESUME_OPTIONS, _ACCEPT):
-            if option.name != "jobs" and options[option.name] != option.default:
-                message = f"{option.flag} is for a bisect, and {identity} is a sweep."
-                raise InputError(message, "Leave it out.")
         resume_sweep(identity, options["jobs"], detach, as_json)
         return
 

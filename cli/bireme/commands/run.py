@@ -1,6 +1,6 @@
 """`bireme run`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +12,10 @@ from bireme.commands.common import (
     SetOption,
     print_json,
 )
+
+if TYPE_CHECKING:
+    from bireme_launcher.result import RunResult
+    from bireme_launcher.store.entry import Entry
 
 
 def run(
@@ -43,9 +47,7 @@ def run(
     """Run a job, and if it fails, name the root cause."""
     from bireme import running
     from bireme.views.terminal.live import Live
-    from bireme.views.terminal.run import plan_text, show_run
-    from bireme.views.terminal.text import console
-    from bireme_launcher.result import error_of
+    from bireme.views.terminal.run import plan_text
 
     spec = running.load(job, set=overrides or ())
     if dry_run:
@@ -57,9 +59,26 @@ def run(
         return
     with Live(stderr=as_json, output=not quiet) as live:
         result = running.launch(spec, address, wait_for_nodes, (commit, repo), detach, live)
+    _end(result, as_json)
+
+
+def resume_run(entry: "Entry", detach: bool, as_json: bool) -> None:
+    from bireme import running
+    from bireme.views.terminal.live import Live
+
+    with Live(stderr=as_json) as live:
+        result = running.resume(entry, detach, live)
+    _end(result, as_json)
+
+
+def _end(result: "RunResult", as_json: bool) -> None:
+    from bireme.views.terminal.run import show_run
+    from bireme.views.terminal.text import console
+    from bireme_launcher.result import error_of
+
     if as_json:
         print_json(result)
-    if detach:
+    if not result.finished:
         hints = f"`bireme logs {result.id} -f` follows it, and `bireme stop {result.id}` ends it"
         console(stderr=as_json).print(f"Started {result.id}: {hints}.")
         return

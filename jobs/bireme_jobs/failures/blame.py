@@ -70,7 +70,9 @@ def of_lost_child(ending: Ending, *, even_if_silent: bool) -> Failure | None:
     if finding := _last_crash(Log.tail(ending.log, _TAIL, child.log_size)):
         failure = to_failure(finding, Status())
     elif even_if_silent and child.command and not child.replaced:
-        message = f"`{child.command[:200]}` ended without an error message, and its wrapper lived on"
+        message = (
+            f"`{child.command[:200]}` ended without an error message, and its wrapper lived on"
+        )
         failure = make_failure("exit", message, key="child")
     return failure and replace(failure, role=ending.role, index=ending.index, log=ending.log)
 
@@ -87,7 +89,11 @@ def on_the_way_out(ending: Ending) -> Failure | None:
         finding = _last_crash(log) if ending.exit_code else None
     else:
         finding = log.cause(status)
-    if finding is None or finding.signal in ("SIGTERM", "SIGINT") or _ENDING.search(finding.message):
+    if (
+        finding is None
+        or finding.signal in ("SIGTERM", "SIGINT")
+        or _ENDING.search(finding.message)
+    ):
         return None
     return to_failure(finding, status)
 

@@ -19,6 +19,9 @@ class RunHandle(Protocol):
     def request_stacks(self) -> None:
         """Ask a run's replicas for their stacks, and do not wait. `Dumping` events follow."""
 
+    def discard(self) -> None:
+        """Delete what other machines still keep of it."""
+
 
 @dataclass(frozen=True)
 class LocalHandle:
@@ -36,14 +39,19 @@ class LocalHandle:
     def request_stacks(self) -> None:
         self.entry.request_stacks()
 
+    def discard(self) -> None:
+        pass
+
 
 @contextlib.contextmanager
 def open_handle(entry: Entry) -> Iterator[RunHandle]:
-    if not (entry.path / layout.AWAY).exists():
+    # A command that is attached to it keeps its files up to date, and passes our requests on.
+    if not (entry.path / layout.AWAY).exists() or entry.alive:
         yield LocalHandle(entry)
         return
     from bireme_launcher.client.launcher import Launcher
     from bireme_launcher.cluster.remote.handle import RemoteHandle
+    from bireme_launcher.cluster.remote.route import Route
 
     with Launcher(entry.address) as launcher:
-        yield RemoteHandle(launcher.backend, entry)
+        yield RemoteHandle(Route(launcher.backend), entry)

@@ -1,7 +1,7 @@
 """Running jobs on a cluster, one after another or side by side."""
 
 import contextlib
-import functools
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -10,16 +10,18 @@ from bireme_jobs.plan import Node
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.builds import inputs
 from bireme_launcher.client.gather import gather
-from bireme_launcher.cluster.backend import Backend
-from bireme_launcher.controller.allocation import Allocation
-from bireme_launcher.controller.controller import Controller
+from bireme_launcher.cluster.backend import Backend, Runner, RunRequest
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.cluster import ListNodes
+from bireme_launcher.protocol.launch import Launch
 from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.result import RunResult
-from bireme_launcher.store.entry import Entry, home
+from bireme_launcher.store.condensed import read_condensed
+from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.recorder import Watcher
+from bireme_launcher.store.runs import write_job
+from bireme_launcher.workspace.edits import word_of_edits
 
 
 def resolve_address(address: str | None) -> str | None:
@@ -57,31 +59,22 @@ class Launcher:
     def nodes(self) -> Sequence[Node]:
         return self.backend.cluster().ask(ListNodes(os.environ.get("CUDA_VISIBLE_DEVICES")))
 
-    def submit(
-        self, job: JobSpec, entry: Entry, checkout: Checkout | None, environ: Mapping[str, str]
-    ) -> bool:
-        """Start a run that outlives this process. False if the cluster cannot control one."""
-        launch = gather(job, checkout, environ, self.backend)
-        return self.backend.submit(launch, entry, wait_for_nodes=self.wait_for_nodes)
-
     @contextlib.contextmanager
     def slot(self, *, exclusive: bool = False) -> Iterator["Slot"]:
         """With `exclusive`, its runs share their nodes with no other job of ours."""
-        slot = Slot(self, exclusive=exclusive)
-        try:
-            yield slot
-        finally:
-            slot.release()
+        runner = self.backend.runner(exclusive=exclusive, wait_for_nodes=self.wait_for_nodes)
+        with contextlib.closing(runner):
+            yield Slot(self.backend, runner)
 
 
 class Slot:
-    """Room for one run at a time. It keeps its nodes from run to run, until `release`."""
+    """Room for one run at a time. It keeps its nodes from run to run, until `release`.
 
-    def __init__(self, launcher: Launcher, *, exclusive: bool) -> None:
-        self._launcher = launcher
-        self._allocation = Allocation(
-            launcher.backend.cluster, exclusive=exclusive, wait_for_nodes=launcher.wait_for_nodes
-        )
+    A run whose entry has a history goes on from there.
+    """
+
+    def __init__(self, backend: Backend, runner: Runner) -> None:
+        self._backend, self._runner = backend, runner
 
     def run(
         self,
@@ -95,23 +88,40 @@ class Slot:
     ) -> RunResult:
         """Raises if the job cannot run at all; whatever happens after that is in the result."""
         with entry.controlled():
-            environ = os.environ if environ is None else environ
-            read = functools.partial(
-                gather,
-                job,
-                checkout,
-                environ,
-                self._launcher.backend,
-                one_of_many=entry.is_child,
-                sandbox=sandbox,
+            request = self._request(job, entry, checkout, environ, sandbox)
+            stop, watcher = stop or request.stop, watcher or request.watcher
+            return self._runner.run(dataclasses.replace(request, stop=stop, watcher=watcher))
+
+    def submit(
+        self, job: JobSpec, entry: Entry, checkout: Checkout | None, environ: Mapping[str, str]
+    ) -> bool:
+        """Start a run that outlives this process. False if the cluster cannot control one."""
+        return self._runner.submit(self._request(job, entry, checkout, environ, None))
+
+    def _request(
+        self,
+        job: JobSpec,
+        entry: Entry,
+        checkout: Checkout | None,
+        environ: Mapping[str, str] | None,
+        sandbox: Sandbox | None,
+    ) -> RunRequest:
+        past = read_condensed(entry.path)
+
+        def read() -> Launch:
+            variables = os.environ if environ is None else environ
+            launch = gather(
+                job, checkout, variables, self._backend, one_of_many=entry.is_child, sandbox=sandbox
             )
-            launch = read()
-            bundles = self._allocation.lay_out(launch)
-            stop, watcher = stop or StopRequest(), watcher or Watcher()
-            controller = Controller(
-                self._allocation, launch, entry, stop, watcher, home() / "cache"
-            )
-            return controller.run(bundles, read)
+            if not past:
+                write_job(entry, job)  # only now is it known to hold no secret
+            # The head's controller cannot see the folder that its copy was made from.
+            copied = past and checkout is None and launch.spec.folders[-1].shipped
+            if copied and (word := word_of_edits(job, job.workdir, entry.created)):
+                return dataclasses.replace(launch, warnings=(*launch.warnings, word))
+            return launch
+
+        return RunRequest(read, entry, StopRequest(), Watcher(), past)
 
     def release(self) -> None:
-        self._allocation.release()
+        self._runner.release()

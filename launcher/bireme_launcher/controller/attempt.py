@@ -29,7 +29,12 @@ class Attempt:
     """Replicas that restart alone do so within it, though each restart takes a new number."""
 
     def __init__(
-        self, context: RunContext, nodes: NodeGroup, output: OutputKeeper, plan: Plan, deadline: float
+        self,
+        context: RunContext,
+        nodes: NodeGroup,
+        output: OutputKeeper,
+        plan: Plan,
+        deadline: float,
     ) -> None:
         self._context, self._nodes, self._output = context, nodes, output
         self._node_of = {replica.name: replica.node for replica in plan.replicas}
@@ -146,13 +151,14 @@ class Attempt:
             self._start(names)
 
     def _release(self, now: float) -> None:
-        for sharing, names in list(self._held.items()):
+        for sharing in list(self._held):
             self._supervisor.away(now)
-            for fault in self._output.shared(sharing.result()) if sharing.done() else ():
+            done = sharing.done()
+            for fault in self._output.shared(sharing.result()) if done else ():
                 self._hear(self._context.met(fault))
             if self._supervisor.verdict:
                 self._supervisor.unstarted(self._held.pop(sharing))
-            elif sharing.done() and not sharing.result().errors:
+            elif done:
                 self._start(self._held.pop(sharing))
 
     def _start(self, names: Sequence[str]) -> None:

@@ -24,6 +24,8 @@ class RunContext:
     def stopped(self) -> bool:
         if not self.stop.requested and self.recorder.entry.stop_requested:
             self.stop.request()
+        if self.stop.requested and not self.stop.now and self.recorder.entry.stop_now_requested:
+            self.stop.request(now=True)
         return self.stop.requested
 
     def poll(self, nodes: NodeGroup, wait: float = TICK) -> list[events.Event]:

@@ -56,7 +56,14 @@ def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
     }[verdict.reason]
     kind, log = "stalled" if verdict.reason == "lagging" else verdict.reason, endings.logs[name]
     failure = make_failure(
-        kind, message, key=kind, role=role, index=int(index), log=log, stack=stack, location=location
+        kind,
+        message,
+        key=kind,
+        role=role,
+        index=int(index),
+        log=log,
+        stack=stack,
+        location=location,
     )
     step = Log.tail(log, _TAIL, endings.dumps.get(name)).last_step(None)
     stacks = {name: stack for name, (_, stack) in places.items()}

@@ -39,7 +39,9 @@ class OutputKeeper:
             copy, self._copy = self._copy, None
             for error in self._note(copy.result()).values():
                 if not isinstance(error, NodeLost):
-                    self._context.warn(f"$BIREME_OUTPUT is not safe from a lost node: {error.message}")
+                    self._context.warn(
+                        f"$BIREME_OUTPUT is not safe from a lost node: {error.message}"
+                    )
         if self._shared and not (self._copy or self._nodes.lost) and now > self._due:
             everyone = self._reach(self._nodes.live)
             self._copy = in_thread(lambda: self._gather(everyone))
@@ -74,7 +76,9 @@ class OutputKeeper:
             if isinstance(error, NodeLost):
                 self._nodes.lose(node, error)
             else:
-                error = type(error)(f"$BIREME_OUTPUT could not be copied: {error.message}", error.hint)
+                error = type(error)(
+                    f"$BIREME_OUTPUT could not be copied: {error.message}", error.hint
+                )
             faults.append(events.Fault.of(error, node))
         return faults
 
@@ -101,7 +105,10 @@ class OutputKeeper:
             self._context.warn(self._losses() + others * aside)
         nodes.keeping = set(errors)
         for node, error in errors.items():
-            place, full = (nodes.grants[node].host, nodes.folders[node]), isinstance(error, DiskError)
+            place, full = (
+                (nodes.grants[node].host, nodes.folders[node]),
+                isinstance(error, DiskError),
+            )
             self._context.recorder.record(events.Stranded(*place, error.message, full, node))
         return bool(errors)
 

@@ -56,5 +56,7 @@ class Progress:
             for name, steps in known.items()
             if now - steps.at > max(limit, _SLACK * steps.longest_pause)
             # One that is ahead of them all may be waiting for them.
-            and any(None in (o.step, steps.step) or (o.step or 0) >= (steps.step or 0) for o in going)
+            and any(
+                None in (o.step, steps.step) or (o.step or 0) >= (steps.step or 0) for o in going
+            )
         ]

@@ -26,7 +26,9 @@ def of_saving(job: JobSpec, endings: Endings) -> Diagnosis:
     return Diagnosis(failure, {**parts, first: "cause"}, advice=advice)
 
 
-def _unsaved(job: JobSpec, name: str, ending: Ending, endings: Endings) -> tuple[Failure, str] | None:
+def _unsaved(
+    job: JobSpec, name: str, ending: Ending, endings: Endings
+) -> tuple[Failure, str] | None:
     cut, killed = endings.cut.get(name), endings.killed.get(name)
     if not (cut or killed or _worth_reading(ending)):
         return None
@@ -40,7 +42,9 @@ def _unsaved(job: JobSpec, name: str, ending: Ending, endings: Endings) -> tuple
         advice = f"{longer} If that file is only a log, give it a name that ends in .log."
         return make_failure("save_cut", message, key=ending.role), advice
     if killed and killed.handled:
-        message = f"It caught SIGTERM, and was killed when it had not ended {killed.seconds:.0f} s later"
+        message = (
+            f"It caught SIGTERM, and was killed when it had not ended {killed.seconds:.0f} s later"
+        )
         advice = f"It may not have saved its work. {longer} Its handler must exit when it is done."
         return make_failure("save_cut", message, key=ending.role), advice
     failure = blame.of_lost_child(ending, even_if_silent=False)
@@ -64,7 +68,7 @@ def of_stopping(endings: Endings, *, done: bool) -> Iterator[str]:
     """Warnings of the harm that stopping may have done, where that is not the failure itself."""
     for name, cut in endings.cut.items():
         if not (done and cut.sure):
-            yield f"{name} was stopped while it wrote {listing(cut.files)}, which may be incomplete."
+            yield f"{name} was stopped while it wrote {listing(cut.files)}, which may be cut."
     deaf = [n for n, killed in endings.killed.items() if not (killed.handled or n in endings.cut)]
     if done and deaf:
         yield f"{_some(deaf)} ignored SIGTERM and was killed. It had no file half written."

@@ -14,7 +14,10 @@ class StopOrder:
         needs: dict[str, set[str]] = {}
         direct = {name: role.depends_on for name, role in job.roles.items()}
         for name in graphlib.TopologicalSorter(direct).static_order():
-            needs[name] = {*direct[name], *(deeper for other in direct[name] for deeper in needs[other])}
+            needs[name] = {
+                *direct[name],
+                *(deeper for other in direct[name] for deeper in needs[other]),
+            }
         self._needs = needs
         self._services = {name for name, role in job.roles.items() if role.service}
 

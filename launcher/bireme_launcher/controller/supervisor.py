@@ -252,7 +252,9 @@ class Supervisor:
         elif watched and self._progress.silent(now):
             self._hang(Verdict("stalled", self._all(watched)), now)
         elif lagging := [n for r in watched for n in self._progress.lagging(self._running[r], now)]:
-            self._hang(Verdict("lagging", tuple(n for n in self._all(watched) if n in lagging)), now)
+            self._hang(
+                Verdict("lagging", tuple(n for n in self._all(watched) if n in lagging)), now
+            )
 
     def _left(self, names: tuple[str, ...], now: float) -> None:
         if not self._may_restart(names):

@@ -1,4 +1,4 @@
-"""Watching the running replicas' files, and telling the supervisor and the record what they show."""
+"""Watching the running replicas' files, for the supervisor and for the record."""
 
 import dataclasses
 import time

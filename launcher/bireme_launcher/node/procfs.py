@@ -42,7 +42,7 @@ def _names(folder: str) -> list[str]:
 
 
 def descriptors(pids: Iterable[int]) -> Descriptors:
-    files, connected = [], {}
+    files, connected = [], dict[int, None]()
     for pid in pids:
         for handle in (f"/proc/{pid}/fd/{name}" for name in _names(f"/proc/{pid}/fd")):
             with contextlib.suppress(OSError):

@@ -379,8 +379,8 @@ class Reaper:
             while (found := os.wait4(-1, os.WNOHANG))[0]:
                 status = os.waitstatus_to_exitcode(found[1])
                 if status not in STOPPED:
-                    for child in (c for c in by_pid.values() if found[0] in c.family):
-                        child.orphan_status = child.orphan_status or status
+                    for above in (c for c in by_pid.values() if found[0] in c.family):
+                        above.orphan_status = above.orphan_status or status
                 if child := by_pid.get(found[0]):
                     peak = found[2].ru_maxrss * 1024
                     child.ending = {"status": status, "peak": peak, "time": time.time()}

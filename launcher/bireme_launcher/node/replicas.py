@@ -86,7 +86,11 @@ class Replicas:
         with self._lock:
             for name, family in self._families([n for n in names if n in self._all]).items():
                 if (replica := self._all[name]).farewell is None:
-                    terms = replica.terms if patient else Terms(replica.terms.grace, replica.terms.extends)
+                    terms = (
+                        replica.terms
+                        if patient
+                        else Terms(replica.terms.grace, replica.terms.extends)
+                    )
                     replica.farewell = Farewell(terms, began)
                     replica.lost_child = replica.seen.lost_child(family)
                     leaving[name] = replica
@@ -147,7 +151,10 @@ class Replicas:
         """A replica that is done may have left a process behind to finish its saving."""
         began = time.monotonic()
         left = {
-            name: (replica, Farewell(Terms(replica.terms.grace, replica.terms.extends, True), began))
+            name: (
+                replica,
+                Farewell(Terms(replica.terms.grace, replica.terms.extends, True), began),
+            )
             for name, replica in self._all.items()
         }
         while left and (strays := self._strays()):

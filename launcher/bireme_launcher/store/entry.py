@@ -82,7 +82,7 @@ class Entry:
         try:
             with writing(self.path):
                 private_folder(self.path.parent)
-                self.path.mkdir()
+                self.path.mkdir(exist_ok=True)  # a resumed run's output is sent ahead of it
                 self._lock()
             write_json(self.path / "entry.json", record)
         except BaseException:
@@ -183,8 +183,10 @@ class Entry:
             pass
         return False
 
-    def request_stop(self) -> None:
+    def request_stop(self, *, now: bool = False) -> None:
         with writing(self.path):
+            if now:
+                (self.path / "stop-now").touch()
             (self.path / "stop").touch()
         # A controller that was suspended with Ctrl-Z would never see it.
         with contextlib.suppress(OSError, ValueError):
@@ -197,6 +199,10 @@ class Entry:
     @property
     def stop_requested(self) -> bool:
         return (self.path / "stop").exists()
+
+    @property
+    def stop_now_requested(self) -> bool:
+        return (self.path / "stop-now").exists()
 
     def request_stacks(self) -> None:
         with writing(self.path):

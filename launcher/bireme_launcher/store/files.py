@@ -34,11 +34,15 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_json(path: Path, value: object) -> None:
+    write_bytes(path, (json.dumps(to_plain(value), indent=1) + "\n").encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     """Readers see the old content or the new, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}.{threading.get_ident()}")
     with writing(path):
         try:
-            draft.write_text(json.dumps(to_plain(value), indent=1) + "\n")
+            draft.write_bytes(content)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,6 +1,8 @@
 """Where things lie in a run's folder."""
 
 JOB = "job.json"
+# For a run of a commit: the job before it was aimed at a checkout, and where that came from.
+ORIGIN = "origin.json"
 EVENTS = "events.jsonl"
 RESULT = "result.json"
 OUTPUT = "output"

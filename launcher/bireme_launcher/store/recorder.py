@@ -24,6 +24,9 @@ class Watcher:
     def output(self, name: str, log: Path, size: int, *, last: bool) -> None:
         """The log of a replica or setup has reached `size`."""
 
+    def outage(self, why: str | None) -> None:
+        """The way to a remote cluster is broken, or with None whole again. The run goes on."""
+
 
 class Recorder:
     def __init__(self, entry: Entry, watcher: Watcher, past: Sequence[events.Event] = ()) -> None:

@@ -1,9 +1,9 @@
 """A stored run's job, events and result."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from bireme_jobs.errors import BiremeError
+from bireme_jobs.errors import BiremeError, InputError
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plain import from_plain
 from bireme_jobs.spec import JobSpec
@@ -13,7 +13,7 @@ from bireme_launcher.store.condensed import read_condensed
 from bireme_launcher.store.entry import FORMAT, Entry
 from bireme_launcher.store.files import Journal, read_json, read_note, write_json
 from bireme_launcher.store.history import History, located
-from bireme_launcher.store.recorder import Recorder, Watcher
+from bireme_launcher.store.recorder import Recorder, Watcher, reopen
 from bireme_launcher.store.vitals import with_vitals
 
 
@@ -31,11 +31,46 @@ def write_job(entry: Entry, job: JobSpec) -> None:
     write_json(entry.path / layout.JOB, {"format": FORMAT, "job": job})
 
 
+@dataclass(frozen=True)
+class Origin:
+    """What it takes to launch a run again."""
+
+    job: JobSpec
+    commit: str | None = None
+    repo: str | None = None
+
+
+def write_origin(entry: Entry, origin: Origin) -> None:
+    write_json(entry.path / layout.ORIGIN, {"format": FORMAT, "origin": origin})
+
+
+def read_origin(entry: Entry, result: RunResult) -> Origin:
+    if record := read_json(entry.path / layout.ORIGIN):
+        return from_plain(Origin, record["origin"])
+    if result.commit:
+        why = "an earlier release stored it, with no note of its repository"
+    elif job := read_job(entry):
+        return Origin(job)
+    else:
+        why = "it ended before it had stored its job"
+    raise InputError(f"{entry.id} cannot be resumed: {why}.", "Start it again with `bireme run`.")
+
+
+def has_begun(entry: Entry) -> bool:
+    return (entry.path / layout.AWAY).exists() or any(read_events(entry))
+
+
+def mark_resumed(entry: Entry) -> None:
+    """For a run that another process is about to go on with, so that it does not look ended."""
+    reopen(entry)
+    Journal(entry.path / layout.EVENTS).append(events.to_record(events.Resumed()))
+
+
 def write_refusal(entry: Entry, error: BiremeError) -> None:
     """End a detached run that could not start: there is no terminal to say it on."""
     from bireme_jobs.failures.signature import make_failure
 
-    recorder = Recorder(entry, Watcher())
+    recorder = Recorder(entry, Watcher(), read_condensed(entry.path))
     fault = events.Fault.of(error)
     diagnosis = Diagnosis(make_failure(fault.kind, fault.message), advice=fault.hint)
     recorder.record(events.Diagnosed(diagnosis, fault.of_cluster))
@@ -58,4 +93,7 @@ def read_result(entry: Entry, *, alive: bool | None = None) -> RunResult:
         result = read_history(entry).result(alive=alive)
         if record:  # an earlier release's, which stands as it was written
             result = replace(from_plain(RunResult, record["result"]), attempts=result.attempts)
+
+    if alive and result.finished and (entry.path / layout.AWAY).exists() and not record:
+        result = replace(result, state="running", ended=None)  # its output is still on its way
     return located(result if result.finished else with_vitals(result, entry.path), str(entry.path))

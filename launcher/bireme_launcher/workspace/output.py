@@ -84,7 +84,9 @@ class CopiedOutput(SharedOutput):
         offer = Offer(layout.OUTPUT, home.ask(ListFiles(layout.OUTPUT)))
         wanted = _answers({n: node.submit(offer) for n, node in nodes.items()}, errors)
         sends = {
-            n: transfer.side_by_side(functools.partial(transfer.deliver, home, nodes[n], offer, its))
+            n: transfer.side_by_side(
+                functools.partial(transfer.deliver, home, nodes[n], offer, its)
+            )
             for n, its in wanted.items()
             if its
         }
@@ -118,7 +120,9 @@ class CopiedOutput(SharedOutput):
                 raise ClusterError(f"{min(changed)} changed while it was being copied.")
             return {path: change for path, change in changes[node].items() if path not in changed}
 
-        return _answers({n: transfer.side_by_side(functools.partial(one, n)) for n in changes}, errors)
+        return _answers(
+            {n: transfer.side_by_side(functools.partial(one, n)) for n in changes}, errors
+        )
 
     def _merge(self, node: int, changes: Changes, drafts: Drafts) -> list[str]:
         """Returns the paths at which two nodes wrote different things."""
@@ -131,8 +135,12 @@ class CopiedOutput(SharedOutput):
             if item is None or item == here:
                 continue
             to, content = path, drafts.finished(path, item)
-            if here and not (self._follows(node, path, before) or here.kind == item.kind == "folder"):
-                same = here.kind == item.kind == "file" and filecmp.cmp(content, self._root / path, False)
+            if here and not (
+                self._follows(node, path, before) or here.kind == item.kind == "folder"
+            ):
+                same = here.kind == item.kind == "file" and filecmp.cmp(
+                    content, self._root / path, False
+                )
                 clashes += [] if same else [path]
                 # The first node has rank 0, whose file is the one that people look for.
                 if node < (owner := self._owners.get(path, -1)):

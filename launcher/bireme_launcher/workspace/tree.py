@@ -18,7 +18,7 @@ def item_at(root: Path, path: str) -> Item | None:
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(full)
             # The folder has another path on each machine.
-            for top in map(Path, (root, os.path.realpath(root))):
+            for top in (root, root.resolve()):
                 if Path(os.path.normpath(target)).is_relative_to(top):
                     return Item("link", target=os.path.relpath(target, (top / path).parent))
             inside = Path(os.path.normpath(os.path.join(os.path.dirname(full), target)))
@@ -31,7 +31,11 @@ def item_at(root: Path, path: str) -> Item | None:
     mode = status.st_mode & 0o777
     if stat.S_ISDIR(status.st_mode):
         return Item("folder", mode | 0o700)  # we must be able to fill it
-    return Item("file", mode, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    return (
+        Item("file", mode, status.st_size, status.st_mtime_ns)
+        if stat.S_ISREG(status.st_mode)
+        else None
+    )
 
 
 def scan(root: Path) -> Listing:
@@ -66,7 +70,10 @@ def put(root: Path, path: str, item: Item, content: Path) -> None:
 
 def delete(root: Path, path: str) -> None:
     """A folder stays for as long as it holds what others wrote."""
-    if os.path.realpath((root / path).parent) != os.path.realpath(root) + f"/{path}".rpartition("/")[0]:
+    if (
+        os.path.realpath((root / path).parent)
+        != os.path.realpath(root) + f"/{path}".rpartition("/")[0]
+    ):
         return  # a link has taken the place of a folder above it
     try:
         os.unlink(root / path)

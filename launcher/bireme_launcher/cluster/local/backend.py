@@ -8,10 +8,12 @@ from bireme_jobs.plan import Node
 from bireme_launcher.cluster.backend import Backend
 from bireme_launcher.cluster.local import lifecycle
 from bireme_launcher.cluster.local.lifecycle import Settings
+from bireme_launcher.cluster.local.runner import LocalRunner
 from bireme_launcher.cluster.rpc import RpcClient
+from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.protocol.cluster import ListNodes
-from bireme_launcher.protocol.launch import Caller, Launch, ProcessAttributes
-from bireme_launcher.store.entry import Entry, home
+from bireme_launcher.protocol.launch import Caller, ProcessAttributes
+from bireme_launcher.store.entry import home
 from bireme_launcher.workspace.in_place import InPlace
 
 
@@ -25,8 +27,8 @@ class LocalBackend(Backend):
     def caller(self, environ: Mapping[str, str]) -> Caller:
         return Caller(dict(environ), ProcessAttributes.of(os.getpid()), str(home() / "cache"))
 
-    def submit(self, launch: Launch, entry: Entry, *, wait_for_nodes: bool) -> bool:
-        return False
+    def runner(self, *, exclusive: bool, wait_for_nodes: bool) -> LocalRunner:
+        return LocalRunner(Allocation(self.cluster, exclusive=exclusive))
 
     def preview_nodes(self, visible_gpus: str | None) -> Sequence[Node]:
         from bireme_launcher.cluster.local.machine import Machine

@@ -1,24 +1,36 @@
 """What a command can ask of its driver on a remote cluster, beyond `protocol.cluster`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.plan import Bundle
 from bireme_launcher.protocol.calls import Call, R
+from bireme_launcher.protocol.files import Span
 from bireme_launcher.protocol.launch import Launch
 from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.events import Event
 
 
 class ClientServerDied(ClusterError):
     """The process that the head forks for each `ray://` client did not start."""
 
 
+class Unreachable(ClusterError):
+    """The way to the cluster is broken, which says nothing of what runs there."""
+
+
 @dataclass(frozen=True)
 class RemoteLocation:
-    """Where a detached run's own folder is, until it has ended and all of it is home. Stored."""
+    """Where a run's own folder is, until it has ended and all of it is home. Stored."""
 
+    # Ray's id, which a node keeps only until Ray restarts on it.
     node: str
     folder: str
+    host: str = ""
+    # For a resumed run: how much of each growing file was already at home.
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    # Only output is left to fetch, and the journal at home says where it is.
+    ended: bool = False
 
 
 class Connect(Call[None]):
@@ -26,31 +38,78 @@ class Connect(Call[None]):
 
 
 class ToController(Call[R]):
-    """Pass a call to a detached run's controller actor, which the first one starts."""
+    """Pass a call to the controller actor of this name, which the first one starts."""
 
-    run: str
+    name: str
     call: Call[R]
 
 
-class StartRun(Call[RemoteLocation]):
-    entry: Entry
+class Admit(Call[RemoteLocation]):
+    """Raises if the job can never fit. Otherwise it gives a folder for the run."""
+
     launch: Launch
-    bundles: tuple[Bundle, ...]
+    exclusive: bool
     wait_for_nodes: bool
 
 
+class StartRun(Call[None]):
+    """Sent again after a broken link, it starts nothing more."""
+
+    admit: Admit
+    # With its path on the head.
+    entry: Entry
+    past: Sequence[Event]
+    # Another run may follow, and so the nodes are kept for a while.
+    keep_nodes: bool
+
+
+class ReleaseNodes(Call[None]):
+    pass
+
+
+class Retire(Call[None]):
+    """Its command is done with the actor, or has died. A run that still goes on is stopped."""
+
+
 class ToRunFolder(Call[R]):
-    """Pass a call to the node that has a detached run's folder. None if that node has gone."""
+    """Pass a call to the node that has a run's folder."""
 
     location: RemoteLocation
     call: Call[R]
+    # A new head may have the old one's disk, at another address.
+    on_head: bool = True
 
 
-class SurveyRun(Call[tuple[bool, dict[str, int]] | None]):
-    """Whether its controller lives, and then the sizes of its files."""
+@dataclass(frozen=True)
+class Survey:
+    # Whether its controller lives. It is asked first.
+    alive: bool
+    # Of the files that only grow.
+    sizes: Mapping[str, int]
+    vitals: bytes | None
+
+
+class SurveyRun(Call[Survey | None]):
+    """None if the folder is gone."""
+
+    # Wait up to `seconds` for the run to end, or for its files to hold more than `seen` bytes.
+    seen: int = 0
+    seconds: float = 0.0
+
+
+class ReadGrowing(Call[list[bytes]]):
+    spans: Sequence[Span]
+
+
+class HasOutput(Call[bool]):
+    pass
 
 
 class StopRun(Call[None]):
+    now: bool = False
+
+
+class RequestStacks(Call[None]):
     pass
 
 

@@ -107,9 +107,9 @@ class Driver(Service):
         except Exception as error:
             raise explain(self._address, error) from error
         from bireme_launcher.cluster.ray_cluster import RayCluster
-        from bireme_launcher.cluster.remote.controller_actor import DetachedRuns
+        from bireme_launcher.cluster.remote.hosted_runs import HostedRuns
 
-        self._parts = (RayCluster(), DetachedRuns())
+        self._parts = (RayCluster(), HostedRuns())
 
     def disconnect(self) -> None:
         if self._parts:
