@@ -65,6 +65,12 @@ class RpcClient(Endpoint):
     def closed(self) -> bool:
         return self._ending is not None
 
+    def fail(self, error: BiremeError) -> None:
+        """Hang up. Every request that waits, and every later one, gets the first such error."""
+        with self._lock:
+            self._ending = self._ending or error
+        self.close()
+
     def _listen(self, why_gone: Callable[[], str]) -> None:
         try:
             for number, value in self._channel:
@@ -74,11 +80,9 @@ class RpcClient(Endpoint):
             ending: BiremeError = NodeLost(why_gone())
         except Exception as error:
             ending = classify(error)
-        with self._lock:
-            self._ending = ending
-        self.close()
+        self.fail(ending)
         for future in self._waiting.values():
-            future.set_exception(ending)
+            future.set_exception(self._ending)
 
     def submit(self, call: Call[R]) -> Future[R]:
         return self.request(_CALL, call)

@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import json
 import os
-import shutil
 import signal
 import socket
 import sys
@@ -18,6 +17,7 @@ from typing import Any
 from bireme_jobs.errors import classify
 from bireme_jobs.plain import from_plain
 from bireme_launcher.cluster import rpc
+from bireme_launcher.cluster.local import members, temp_folder
 from bireme_launcher.cluster.local.head import Head
 from bireme_launcher.cluster.local.lifecycle import SetIdle, Settings
 from bireme_launcher.cluster.local.machine import Machine
@@ -33,6 +33,7 @@ class Daemon(Service):
         from bireme_launcher.cluster.local.scheduler import LocalScheduler
 
         self._cluster = LocalScheduler(machine.ledger())
+        self._keeper = temp_folder.Keeper(folder)
         self._lock = threading.Lock()
         self._commands = 0
         self._idle_since = time.monotonic()
@@ -87,13 +88,14 @@ class Daemon(Service):
             if name := self._head.dead_process():
                 print(f"its {name} died", flush=True)
                 break
+            reachable = self._keeper.mend() and self._record.exists()
             with self._lock:
                 idle = time.monotonic() - self._idle_since
-                if not self._commands and (idle > self._settings.idle or not self._record.exists()):
+                if not self._commands and (idle > self._settings.idle or not reachable):
                     self.ending.set()
         else:
             print("it was shut down", flush=True)
-        self._head.stop()
+        self.ending.set()
 
 
 def main() -> None:
@@ -105,7 +107,6 @@ def main() -> None:
     listener = socket.socket(fileno=told["listener"])
     for descriptor in (told["listener"], *told["locks"]):
         os.set_inheritable(descriptor, False)
-    os.chdir(folder)
     try:
         daemon = Daemon(folder, settings, Path(told["record"]))
         gc.freeze()
@@ -116,9 +117,10 @@ def main() -> None:
         cause = classify(error)
         print(f"{cause.hint or ''}\nit failed: {cause.message}", flush=True)
     finally:
+        members.end(folder)
         with contextlib.suppress(OSError):
             os.unlink(told["record"])
-        shutil.rmtree(folder, ignore_errors=True)
+        temp_folder.discard(folder)
         # Ray's exit handlers would wait for the daemons that we have just ended.
         os._exit(0)
 

@@ -79,9 +79,6 @@ class Head:
     def dead_process(self) -> str | None:
         return next((name for name, _ in self._node.dead_processes()), None)
 
-    def stop(self) -> None:
-        self._node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
-
 
 def _quiet_node() -> Any:
     from ray import _raylet

@@ -17,7 +17,8 @@ import bireme_jobs
 import bireme_launcher
 from bireme_jobs.errors import ClusterError, InternalError, NodeLost
 from bireme_jobs.plain import from_plain, to_plain
-from bireme_launcher.cluster.local import temp_folder
+from bireme_launcher.cluster.local import members, temp_folder
+from bireme_launcher.cluster.local.watch import Frozen, WatchedClient, wake
 from bireme_launcher.cluster.rpc import RpcClient
 from bireme_launcher.protocol.calls import Call, wait_for
 from bireme_launcher.protocol.launch import digest
@@ -86,7 +87,7 @@ def _dial(info: DaemonInfo) -> RpcClient | None:
         connection.connect(os.path.join(info.folder, "socket"))
         # Its answers are unpickled, and once /tmp has been cleaned anybody may take that path.
         if peer_is_us(connection):
-            return RpcClient(connection, _last_words)
+            return WatchedClient(connection, _last_words, Path(info.folder), _folder() / "log")
     except OSError:
         pass
     connection.close()
@@ -105,12 +106,44 @@ class Running:
         return Settings(self.hello["cpus"], self.hello["gpus"], self.hello["idle"])
 
 
-def find() -> Running | None:
+def _recorded() -> DaemonInfo | None:
     record = read_note(_folder() / "berth.json")
-    if not record or not (client := _dial(info := from_plain(DaemonInfo, record))):
-        return None
+    return from_plain(DaemonInfo, record) if record else None
+
+
+def _lives() -> bool:
+    with contextlib.suppress(OSError):
+        if (lock := try_lock(_folder() / "life.lock")) is None:
+            return True
+        os.close(lock)
+    return False
+
+
+def find() -> Running | None:
+    """Raises ClusterError if there is a cluster and it cannot answer."""
+    tries = 0
+    while info := _recorded():
+        if client := _dial(info):
+            return _greet(client, info)
+        if not _lives():
+            break
+        # A daemon puts back a socket that was deleted, provided that it runs.
+        for stopped in members.stopped(Path(info.folder)):
+            wake(stopped, _folder() / "log")
+        if (tries := tries + 1) > 50:
+            raise ClusterError(
+                f"the local cluster is out of reach: its socket in {info.folder} was deleted.",
+                "Wait for its runs to end, or end them with `bireme cluster down`.",
+            )
+        time.sleep(0.2)
+    return None
+
+
+def _greet(client: RpcClient, info: DaemonInfo) -> Running | None:
     try:
         return Running(client, wait_for(client.request("hello"), 120), info.install == install())
+    except Frozen:
+        raise
     except NodeLost:
         client.close()
         return None
@@ -137,7 +170,7 @@ def connect(wanted: Settings | None = None) -> Running:
         fits = (settings.cpus, settings.gpus) == (old.cpus, old.gpus)
         if running and running.current and fits:
             return running
-        if running and not _end(running, even_if_busy=False):
+        if running and not _end_if_idle(running):
             why = "has another size" if running.current else "belongs to another install of Bireme"
             raise ClusterError(
                 f"the local cluster {why}, and is in use.",
@@ -147,9 +180,9 @@ def connect(wanted: Settings | None = None) -> Running:
         return _start(Settings(settings.cpus, settings.gpus, settings.idle, visible))
 
 
-def _end(running: Running, *, even_if_busy: bool) -> bool:
+def _end_if_idle(running: Running) -> bool:
     try:
-        ended = bool(wait_for(running.client.request("end", even_if_busy), 30))
+        ended = bool(wait_for(running.client.request("end", False), 30))
     except NodeLost:
         ended = True
     running.client.close()
@@ -162,8 +195,23 @@ def down() -> bool:
     """Whether there was a cluster to end."""
     with _my_turn():
         temp_folder.sweep()
-        running = find()
-        return running is not None and _end(running, even_if_busy=True)
+        if not (info := _recorded()):
+            return False
+        if was_up := _lives():
+            # A daemon that is killed cannot tell its commands why.
+            with contextlib.suppress(OSError), (_folder() / "log").open("a") as log:
+                print("it was shut down", file=log)
+        # Asking is for a daemon of another release, whose processes may have no mark.
+        if not members.stopped(Path(info.folder)) and (client := _dial(info)):
+            with contextlib.closing(client), contextlib.suppress(NodeLost):
+                wait_for(client.request("end", True), 10)
+        members.end(Path(info.folder))
+        # An idle daemon of any release ends when its record has gone.
+        with writing(_folder()):
+            (_folder() / "berth.json").unlink(missing_ok=True)
+        os.close(_outlive())
+        temp_folder.discard(Path(info.folder))
+        return was_up
 
 
 def _outlive() -> int:
@@ -173,7 +221,7 @@ def _outlive() -> int:
         if time.monotonic() > deadline:
             raise ClusterError(
                 "the local cluster neither answers nor ends.",
-                f"Its daemon is the process that holds {_folder() / 'life.lock'}.",
+                f"If `bireme cluster down` fails, kill what holds {_folder() / 'life.lock'}.",
             )
         time.sleep(0.01)
     return lock
@@ -185,7 +233,9 @@ def _start(settings: Settings) -> Running:
         lock = _outlive()
         stack.callback(os.close, lock)
         # A killed cluster's record outlives it, and an earlier release's folder has no lock.
-        temp_folder.discard(Path((read_note(record) or {}).get("folder", "")))
+        if killed := _recorded():
+            members.end(Path(killed.folder))
+            temp_folder.discard(Path(killed.folder))
         temp_folder.sweep()
         folder, in_use = stack.enter_context(temp_folder.create())
         # Listening already, so that we can wait for an answer and need not poll.
@@ -196,6 +246,10 @@ def _start(settings: Settings) -> Running:
         write_json(record, DaemonInfo(folder, install()))
         told = {"folder": folder, "settings": settings, "record": record}
         told |= {"listener": listener.fileno(), "locks": (lock, in_use)}
+        env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+        # Appended to, since commands write there as well.
+        log = stack.enter_context((_folder() / "log").open("a"))
+        log.truncate(0)
         subprocess.run(
             [
                 sys.executable,
@@ -203,10 +257,10 @@ def _start(settings: Settings) -> Running:
                 "bireme_launcher.cluster.local.daemon",
                 json.dumps(to_plain(told)),
             ],
-            env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
+            env={**env, members.MARK: folder},
             cwd="/",
             stdin=subprocess.DEVNULL,
-            stdout=stack.enter_context((_folder() / "log").open("w")),
+            stdout=log,
             stderr=subprocess.STDOUT,
             pass_fds=(listener.fileno(), lock, in_use),
             start_new_session=True,
