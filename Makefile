@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: install demo test test-fast test-optional lint benchmarks hazards clean
+.PHONY: install demo test test-fast test-optional lint benchmarks hazards soak clean
 
 install: $(VENV)/installed
 
@@ -48,6 +48,8 @@ lint: $(VENV)/dev-installed
 benchmarks: $(VENV)/dev-installed .venv-paddle/installed
 	$(PIP) --constraint constraints.txt git-bayesect
 	$(BIN)/python benchmarks/launch.py
+	$(BIN)/python benchmarks/nodes.py
+	$(BIN)/python benchmarks/long_journal.py
 	$(BIN)/python benchmarks/bisect_overhead.py
 	$(BIN)/python benchmarks/read_logs.py
 	$(BIN)/python benchmarks/placement.py
@@ -57,6 +59,10 @@ benchmarks: $(VENV)/dev-installed .venv-paddle/installed
 # HAZARDS takes options, as in `make hazards HAZARDS="--only lfs --histories 20"`.
 hazards: $(VENV)/dev-installed
 	$(BIN)/python -m benchmarks.hazards $(HAZARDS)
+
+# SOAK takes options, as in `make soak SOAK="--only link --faults 10"`.
+soak: $(VENV)/dev-installed
+	$(BIN)/python -m benchmarks.soak $(SOAK)
 
 clean:
 	rm -rf $(VENV) .venv-paddle

@@ -1,5 +1,6 @@
 """Several hosts on one machine: each has its own network, name and disk, and no way out."""
 
+import contextlib
 import importlib.metadata
 import os
 import shutil
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from support.cli import Bireme, wait_until
+from support.cli import Bireme, wait_until, write_job
 from support.processes import descendants
 
 TOKEN = "a-token-for-tests"
@@ -140,6 +141,14 @@ class Host:
         for pid in victims:
             os.kill(pid, signal.SIGKILL)
 
+    def power_off(self):
+        """End all that runs here at once. The disk and the network stay."""
+        while victims := self.processes().keys() - {self.pid}:
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in victims:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
+
     def cut_off(self):
         self.world.sh(f"ip link set h{self.number} nomaster")
 
@@ -169,11 +178,19 @@ class World:
         self.hosts = [Host(self, number) for number in (1, 2, 3, 4)]
         *self.nodes, self.laptop = self.hosts
         self.head = self.nodes[0]
+        self._start_ray()
+        self.address = f"{self.head.address}:6379"
+        self.client_address = f"ray://{self.head.address}:10001"
+
+    def _start_ray(self):
         self.head.start_ray(self.head)
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda node: node.start_ray(self.head), self.nodes[1:]))
-        self.address = f"{self.head.address}:6379"
-        self.client_address = f"ray://{self.head.address}:10001"
+
+    def restart_ray(self):
+        for node in self.nodes:
+            node.power_off()
+        self._start_ray()
 
     def sh(self, script):
         subprocess.run([*self.enter, "sh", "-ec", script], check=True)
@@ -200,3 +217,31 @@ class World:
         for host in self.hosts:
             host._holder.wait(30)
         self.mount.rmdir()
+
+
+class User:
+    """Somebody at one of the hosts, with a folder there."""
+
+    def __init__(self, host, address, name):
+        self.host, self.address, self.bireme = host, address, host.bireme()
+        self.folder = host.disk / name
+
+    def write(self, job):
+        return self.host.inside(write_job(self.folder, job))
+
+    def run(self, job, *words, **options):
+        return self.bireme.run(self.write(job), "--address", self.address, *words, **options)
+
+    def start(self, job):
+        process = self.bireme.start("run", self.write(job), "--address", self.address, "--json")
+        starts = (line for line in process.stderr if line.endswith("| started\n"))
+        for _ in range(job["roles"]["trainer"]["replicas"]):
+            assert next(starts, None), process.stdout.read()
+        return process
+
+    def command(self, process):
+        """The pid of `bireme` itself, for `process` is only the nsenter above it."""
+        return next(pid for pid, line in descendants(process.pid).items() if "/bireme " in line)
+
+    def logs(self, result):
+        return [self.host.outside(replica["log"]).read_text() for replica in result["replicas"]]

@@ -9,10 +9,10 @@ import pytest
 
 from bireme_launcher.store.trace import read_traces
 from support import ROOT
-from support.cli import wait_until, write_job
+from support.cli import wait_until
 from support.git import git
-from support.hosts import World, why_not
-from support.processes import descendants, marked, stubborn_job, wait_until_gone
+from support.hosts import User, World, why_not
+from support.processes import marked, stubborn_job, wait_until_gone
 
 pytestmark = pytest.mark.skipif(why_not() is not None, reason=why_not() or "")
 
@@ -25,34 +25,6 @@ def cluster(tmp_path_factory):
         yield world
     finally:
         world.close()
-
-
-class User:
-    """Somebody at one of the hosts, with a folder there."""
-
-    def __init__(self, host, address, name):
-        self.host, self.address, self.bireme = host, address, host.bireme()
-        self.folder = host.disk / name
-
-    def write(self, job):
-        return self.host.inside(write_job(self.folder, job))
-
-    def run(self, job, *words, **options):
-        return self.bireme.run(self.write(job), "--address", self.address, *words, **options)
-
-    def start(self, job):
-        process = self.bireme.start("run", self.write(job), "--address", self.address, "--json")
-        starts = (line for line in process.stderr if line.endswith("| started\n"))
-        for _ in range(job["roles"]["trainer"]["replicas"]):
-            assert next(starts, None), process.stdout.read()
-        return process
-
-    def command(self, process):
-        """The pid of `bireme` itself, for `process` is only the nsenter above it."""
-        return next(pid for pid, line in descendants(process.pid).items() if "bireme run" in line)
-
-    def logs(self, result):
-        return [self.host.outside(replica["log"]).read_text() for replica in result["replicas"]]
 
 
 @pytest.fixture

@@ -44,6 +44,7 @@ def job(tmp_path):
         ("builds/builder.py", "build"),
         ("node/node_run.py", "_ending"),
         ("node/reaper.py", "stop"),
+        ("node/farewell.py", "step"),
         ("controller/review.py", "warnings"),
     ],
 )
@@ -71,7 +72,7 @@ def test_one_in_the_command_itself_is_named_too(with_bug):
 
 def test_one_in_measuring_does_not_cost_the_job(with_bug, job):
     wait = "until grep -q warned $BIREME_OUTPUT/../events.jsonl; do sleep 0.1; done"
-    bireme = with_bug("node/node_run.py", "_measure")
+    bireme = with_bug("node/replicas.py", "measure")
     (warning,) = bireme.run(job, "--set", f"roles.trainer.command={wait}", timeout=90)["warnings"]
     assert "no longer measured: this is a bug in Bireme" in warning
 

@@ -8,14 +8,19 @@ from hypothesis import strategies as st
 
 from bireme_jobs.jobfile.loader import from_document
 from bireme_launcher.controller.follow import Follower, number
-from bireme_launcher.controller.supervisor import ECHO_WAIT, FORGIVE, Supervisor, Verdict
+from bireme_launcher.controller.supervisor import ECHO_WAIT, FORGIVE, Action, Supervisor, Verdict
 from bireme_launcher.node.reaper import Masker
 
+STOP = ["mark", "terminate"]
 
-def started(**keys):
-    roles = {"pserver": {"command": "p"}, "trainer": {"command": "t", "replicas": 2}}
+
+def started(pserver=None, trainer=None, **keys):
+    roles = {
+        "pserver": {"command": "p", **(pserver or {})},
+        "trainer": {"command": "t", "replicas": 2, **(trainer or {})},
+    }
     supervisor = Supervisor(from_document({"roles": roles, **keys}, Path("/")), 0)
-    assert kinds(supervisor, 0) == ["start", "start"]
+    assert kinds(supervisor, 0) == ["start"]
     return supervisor
 
 
@@ -23,13 +28,16 @@ def kinds(supervisor, now):
     return [action.kind for action in supervisor.decide(now)]
 
 
-def test_services_are_ended_when_the_trainers_finish_and_killed_if_they_linger():
-    supervisor = started(stop_grace="3s")
+def test_services_are_ended_when_the_trainers_finish():
+    supervisor = started()
     supervisor.exited("trainer.0", 0, 1)
     assert kinds(supervisor, 1) == []
     supervisor.exited("trainer.1", 0, 2)
-    assert [kinds(supervisor, now) for now in (2, 4.9, 5)] == [["terminate"], [], ["kill"]]
-    supervisor.exited("pserver.0", 137, 5)
+    assert [supervisor.decide(now) for now in (2, 99)] == [
+        [Action("terminate", ("pserver.0",))],
+        [],
+    ]
+    supervisor.exited("pserver.0", 137, 99)
     assert (supervisor.finished, supervisor.verdict) == (True, Verdict("done"))
 
 
@@ -37,7 +45,9 @@ def test_a_replica_that_even_sigkill_does_not_end_is_left_behind():
     supervisor = started()
     supervisor.stop(10, at_once=False)
     for now in range(10, 30):
-        supervisor.decide(now)
+        for action in supervisor.decide(now):
+            for name in action.replicas:
+                supervisor.killed(name, now)
     assert supervisor.finished
 
 
@@ -47,8 +57,37 @@ def test_an_echo_waits_for_its_cause_but_not_for_ever():
         supervisor.exited("trainer.0", 1, 10, echo=True)
         assert kinds(supervisor, 11) == []
     told.exited("pserver.0", 139, 11)
-    assert kinds(told, 11.5) == ["terminate"]
-    assert [kinds(patient, 11.5), kinds(patient, 10 + ECHO_WAIT)] == [[], ["terminate"]]
+    assert kinds(told, 11.5) == STOP
+    assert [kinds(patient, 11.5), kinds(patient, 10 + ECHO_WAIT)] == [[], STOP]
+
+
+def test_an_echo_is_not_restarted_alone_if_its_cause_ends_the_job():
+    supervisor = started(trainer={"max_restarts": 1})
+    supervisor.exited("trainer.0", 1, 10, echo=True)
+    supervisor.exited("pserver.0", 139, 11)
+    assert kinds(supervisor, 20) == STOP
+
+
+def test_restarts_back_off_up_to_a_limit_and_are_no_stall():
+    supervisor = started({"max_restarts": 8}, restart_delay="10s", stall_timeout="5s")
+    delays, now = [], 0
+    for _ in range(8):
+        supervisor.exited("pserver.0", 1, now)
+        (restart,) = supervisor.decide(now := now + 1)
+        delays.append(restart.delay)
+        assert kinds(supervisor, now + restart.delay - 1) == []
+        assert kinds(supervisor, now := now + restart.delay) == ["start"]
+    assert delays == [10, 20, 40, 80, 160, 320, 320, 320]
+
+
+def test_a_service_that_crashed_as_the_trainers_finished_is_not_passed_over():
+    supervisor = started({"max_restarts": 1, "ready": {"log": "up"}})
+    supervisor.exited("pserver.0", 1, 1)
+    for name in ("trainer.0", "trainer.1"):
+        supervisor.exited(name, 0, 1)
+    assert [kinds(supervisor, now) for now in (1, 2, 3)] == [[], ["restart", "start"], []]
+    supervisor.ready("pserver.0")
+    assert kinds(supervisor, 4) == ["terminate"]
 
 
 def test_an_early_service_is_forgiven_only_briefly_unless_it_ends_by_itself():
@@ -59,18 +98,40 @@ def test_an_early_service_is_forgiven_only_briefly_unless_it_ends_by_itself():
     assert (strict.verdict, lenient.verdict) == (Verdict("failed", ("pserver.0",)), None)
 
 
-def test_any_trainers_output_holds_off_a_stall_and_a_services_does_not():
-    supervisor = started(stall_timeout="10s")
+@pytest.mark.parametrize("other", [{}, {"service": False, "framework": "none"}])
+def test_any_trainers_output_holds_off_a_stall_and_a_service_or_side_process_does_not(other):
+    supervisor = started(other, stall_timeout="10s")
     supervisor.output("trainer.1", 8)
     supervisor.output("pserver.0", 17)
-    assert [kinds(supervisor, now) for now in (17, 19, 20)] == [[], ["dump"], ["terminate"]]
+    assert [kinds(supervisor, now) for now in (17, 19, 20)] == [[], ["dump"], STOP]
+
+
+@pytest.mark.parametrize(
+    ("steps", "verdict"),
+    [
+        ({1: 1, 2: 2, 3: 3}, Verdict("lagging", ("trainer.1",))),
+        ({1: 64}, None),
+        ({1: 500, 2: 1000}, None),
+        ({1: 1, 2: 2, 11: 3, 36: 4}, None),
+    ],
+    ids=["hung", "banner", "ahead", "has paused before"],
+)
+def test_who_lags_behind_a_peer_that_steps_each_second(steps, verdict):
+    supervisor = started(stall_timeout="10s")
+    for now in range(1, 60):
+        supervisor.output("trainer.0", now)
+        supervisor.stepped("trainer.0", now, now)
+        if now in steps:
+            supervisor.stepped("trainer.1", steps[now], now)
+        supervisor.decide(now)
+    assert supervisor.verdict == verdict
 
 
 def test_a_lost_node_beats_the_echo_that_told_of_it_first():
     supervisor = started()
     supervisor.exited("trainer.0", 1, 1, echo=True)
     supervisor.lost({"pserver.0"}, 2)
-    assert (supervisor.verdict, kinds(supervisor, 2)) == (Verdict("fault"), ["terminate"])
+    assert (supervisor.verdict, kinds(supervisor, 2)) == (Verdict("fault"), STOP)
 
 
 @settings(derandomize=True, max_examples=300)

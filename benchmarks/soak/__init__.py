@@ -1,0 +1,1 @@
+"""A checkpointing PyTorch job on three hosts, through random faults."""
