@@ -4,6 +4,7 @@ import concurrent.futures
 import copy
 import functools
 import math
+import operator
 import queue
 import threading
 import time
@@ -25,6 +26,8 @@ _CLOSE_WITHIN = 15.0
 
 AGENT_DIED = "our actor there died"
 GIVEN_UP = "the reservation was given up"
+
+_Step = Callable[[], None]
 
 
 class Transport(Protocol):
@@ -68,7 +71,7 @@ class _Link:
 
 
 class Links:
-    """One thread settles all futures, so a callback on one must not wait for another.
+    """One thread settles the futures of `submit`, so their callbacks must not wait for others.
 
     That keeps callers' callbacks off the transport's thread, and off the one that renews leases.
     """
@@ -80,7 +83,7 @@ class Links:
         self._closed = threading.Event()
         self._shared = weakref.WeakKeyDictionary[Call[Any], object]()
         self._sharing = threading.Lock()
-        self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[_Step | None] = queue.SimpleQueue()
         threading.Thread(target=self._deliver, daemon=True).start()
 
     def _deliver(self) -> None:
@@ -88,16 +91,27 @@ class Links:
             step()
 
     def submit(self, node: int, call: Call[R]) -> Future[R]:
+        return self._submit(node, call, self._inbox.put)
+
+    def ask(self, node: int, call: Call[R]) -> R:
+        """Nobody can add a callback to this future, so its answer is spared a change of thread."""
+        return self._submit(node, call, operator.call).result()
+
+    def _submit(self, node: int, call: Call[R], run: Callable[[_Step], None]) -> Future[R]:
         link, future = self._links[node], Future[R]()
         future.set_running_or_notify_cancel()  # a call cannot be taken back
         with self._lock:
             if link.loss:
                 return failed(link.error())
             link.pending.add(future)
+
+        def arrived(sent: Future[Any]) -> None:
+            # An error can be slow to read.
+            by = self._inbox.put if sent.exception() else run
+            by(functools.partial(self._settle, node, sent, future))
+
         if not link.broken:
-            self._send(node, call).add_done_callback(
-                lambda sent: self._inbox.put(functools.partial(self._settle, node, sent, future))
-            )
+            self._send(node, call).add_done_callback(arrived)
         return future
 
     def _send(self, node: int, call: Call[Any]) -> Future[Any]:
@@ -145,9 +159,10 @@ class Links:
                 self._inbox.put(functools.partial(self._fail, link))
 
     def _fail(self, link: _Link) -> None:
-        # No lock: nothing is added after a loss, and only this thread removes.
-        while link.pending:
-            link.pending.pop().set_exception(link.error())
+        with self._lock:
+            pending, link.pending = link.pending, set()
+        for future in pending:
+            future.set_exception(link.error())
 
     def keep_leases(self) -> None:
         """Beat from now until `close`."""

@@ -137,16 +137,19 @@ class RayCluster(Service):
         if not isinstance(call, calls.ToNode):
             return super().submit(call)
         try:
-            if (held := self._reservations.get(call.reservation)) is None:
-                raise NodeLost(GIVEN_UP)
-            assert held.links, "the reservation has not been granted"
-            return held.links.submit(call.node, call.call)
+            return self._links(call.reservation).submit(call.node, call.call)
         except Exception as error:
             return failed(classify(error))
 
     @calls.ToNode.handler
     def _to_node(self, call: calls.ToNode[Any]) -> Any:
-        return self.submit(call).result()
+        return self._links(call.reservation).ask(call.node, call.call)
+
+    def _links(self, reservation: str) -> Links:
+        if (held := self._reservations.get(reservation)) is None:
+            raise NodeLost(GIVEN_UP)
+        assert held.links, "the reservation has not been granted"
+        return held.links
 
     @calls.ListNodes.handler
     def _list_nodes(self, call: calls.ListNodes) -> Sequence[Node]:

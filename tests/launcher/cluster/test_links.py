@@ -75,6 +75,16 @@ def test_a_call_that_cannot_be_sent_fails_through_its_future(wire):
     assert isinstance(Links(wire, 1).submit(0, Work()).exception(), InternalError)
 
 
+def test_a_caller_that_waits_gets_the_answer_or_the_loss(wire):
+    links = Links(wire, 1)
+    asked = in_thread(lambda: links.ask(0, Work()))
+    wire.answer(7)
+    assert asked.result() == 7
+    asked = in_thread(lambda: links.ask(0, Work()))
+    wire.fail(ConnectionError("cut"))
+    assert asked.exception().message == "cut"
+
+
 def test_waiting_calls_take_no_threads(wire):
     links = Links(wire, 100)
     before = set(threading.enumerate())
