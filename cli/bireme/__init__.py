@@ -12,11 +12,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bireme.bisecting import bisect as bisect
     from bireme.bisecting import resume_bisect as resume_bisect
+    from bireme.inspecting import stacks as stacks
     from bireme.reporting import Report as Report
     from bireme.reporting import report as report
     from bireme.running import load as load
     from bireme.running import plan as plan
     from bireme.running import run as run
+    from bireme.stack_groups import Stack as Stack
+    from bireme.stack_groups import StackGroup as StackGroup
+    from bireme.stack_groups import Stacks as Stacks
     from bireme.stored import Listed as Listed
     from bireme.stored import delete as delete
     from bireme.stored import list_stored as list_stored
@@ -65,8 +69,10 @@ if TYPE_CHECKING:
 # Each is imported at its first use, so that a command loads only what it needs.
 _MODULES = {
     "bireme.bisecting": "bisect resume_bisect",
+    "bireme.inspecting": "stacks",
     "bireme.reporting": "Report report",
     "bireme.running": "load plan run",
+    "bireme.stack_groups": "Stack StackGroup Stacks",
     "bireme.stored": "Listed delete list_stored status stop",
     "bireme.sweeping": "resume_sweep sweep",
     "bireme_bisect.bisection.result": "BisectResult Culprit OtherFailure Point Revert Run",

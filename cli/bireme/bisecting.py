@@ -6,6 +6,7 @@ from typing import Any
 
 from bireme.background import detach as start_in_background
 from bireme.keywords import Path, fields_for, keyword, several, with_keywords
+from bireme.rebuilding import mend
 from bireme_bisect.bisection import start
 from bireme_bisect.bisection.job import job_words, load_job
 from bireme_bisect.bisection.journal import BisectJournal
@@ -79,6 +80,7 @@ def resume_bisect(
     journal = BisectJournal.find(id, "`bireme list` shows the bisects.")
     limits = Options(**fields_for(Options, options))
     with journal.entry.controlled():
+        mend(journal)
         space = start.renew(journal, limits, accept_environment=accept_environment)
         return _go(journal, space, detach, progress) if space else journal.result()
 

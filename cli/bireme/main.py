@@ -29,7 +29,14 @@ _PANELS = {
         bisect.resume,
         report.report,
     ),
-    "What is stored": (stored.list_, stored.status, stored.logs, stored.stop, stored.rm),
+    "What is stored": (
+        stored.list_,
+        stored.status,
+        stored.logs,
+        stored.stacks,
+        stored.stop,
+        stored.rm,
+    ),
     "This machine": (doctor.doctor,),
 }
 for _panel, _commands in _PANELS.items():

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from bireme_jobs.errors import ClusterError, InputError
+from bireme_jobs.errors import ClusterError, DiskError, InputError
 from bireme_launcher.client.handle import open_handle
 from bireme_launcher.store import layout
-from bireme_launcher.store.entry import Entry, Kind, entries
+from bireme_launcher.store.entry import Entry, Kind, Summary, entries
 
 if TYPE_CHECKING:
     from bireme_bisect.bisection.result import BisectResult
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from bireme_launcher.result import RunResult
 
     Result = RunResult | BisectResult | SweepResult
+
+_RETRY_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,32 @@ def list_stored(
 
 
 def _listed(entry: Entry) -> Listed:
-    alive = entry.alive
-    summary = entry.summary()
+    alive, away = entry.alive, (entry.path / layout.AWAY).exists()
+    summary = entry.summary() or (Summary("pending") if away else _summarised(entry))
     state, headline = summary.state, summary.headline
     if state in ("pending", "running") and not alive:
-        if (entry.path / layout.AWAY).exists():
+        if away:
             state, headline = "detached", f"on {entry.address}; `bireme status` asks it"
         else:
             state = "failed" if entry.kind == "run" else "stopped"
             headline = "its controller died"
     return Listed(entry.id, entry.kind, entry.name, entry.created, state, headline, entry.address)
+
+
+def _summarised(entry: Entry) -> Summary:
+    """What a damaged summary said."""
+    from bireme_bisect.bisection import journal as bisects
+    from bireme_bisect.sweep import journal as sweeps
+    from bireme_bisect.sweep.result import SweepResult
+    from bireme_launcher.result import RunResult
+    from bireme_launcher.store.recorder import headline
+
+    result = read(entry)
+    if isinstance(result, RunResult):
+        return Summary(result.state, headline(result))
+    if isinstance(result, SweepResult):
+        return sweeps.summary_of(result)
+    return bisects.summary_of(result)
 
 
 @contextlib.contextmanager
@@ -70,11 +88,36 @@ def following(entry: Entry) -> Iterator[Callable[[], bool]]:
         yield handle.refresh
 
 
+def patiently(going: Callable[[], bool], say: Callable[[str], None]) -> Callable[[], bool]:
+    """`going`, but a run whose cluster is out of reach is taken to go on."""
+    lost, retry_at = False, 0.0
+
+    def ask() -> bool:
+        nonlocal lost, retry_at
+        if time.monotonic() < retry_at:
+            return True
+        try:
+            answer = going()
+        except DiskError:
+            raise
+        except ClusterError as error:
+            if not lost:
+                say(f"the cluster is out of reach ({error.message.rstrip('.')}); trying again")
+            lost, retry_at = True, time.monotonic() + _RETRY_SECONDS
+            return True
+        if lost:
+            say("the cluster answers again")
+        lost = False
+        return answer
+
+    return ask
+
+
 def read(entry: Entry, alive: bool | None = None) -> "Result":
     if entry.kind == "bisect":
-        from bireme_bisect.bisection import journal
+        from bireme.rebuilding import read_bisect
 
-        return journal.read_result(entry)
+        return read_bisect(entry)
     if entry.kind == "sweep":
         from bireme_bisect.sweep.journal import read_result
 

@@ -16,7 +16,7 @@ from bireme_bisect.git.history import Commits
 from bireme_bisect.trials.journal import KILLED, Journal
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.entry import Entry, Summary
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Session:
 class BisectJournal(Journal[Request, Trial, BisectResult]):
     kind = "bisect"
     tags: ClassVar = {"session": Session, "trial": Trial}
+    derived_name = "result.json"
     request_type, record_type = Request, Trial
 
     def sessions(self) -> list[Session]:
@@ -66,17 +67,16 @@ class BisectJournal(Journal[Request, Trial, BisectResult]):
         return sum(spent.values())
 
     def write_result(self, result: BisectResult) -> None:
-        self._write("result.json", result)
-        culprits = ", ".join(result.short(c.commit or c.value or "") for c in result.culprits)
-        state = result.outcome if result.state == "finished" else result.state
-        self.entry.write_summary(state, culprits or result.message or f"{result.runs} runs")
+        self._write(self.derived_name, result)
+        summary = summary_of(result)
+        self.entry.write_summary(summary.state, summary.headline)
 
     def fail(self, error: BiremeError) -> None:
         self.write_result(failed(self._killed(self._stored_result()), error))
 
     def _stored_result(self) -> BisectResult:
         pending = BisectResult(self.entry.id, self.entry.name, "pending", str(self.entry.path))
-        return self._read("result.json", BisectResult) or pending
+        return self._read(self.derived_name, BisectResult) or pending
 
     def _killed(self, result: BisectResult) -> BisectResult:
         trials = self.trials()
@@ -92,6 +92,12 @@ class BisectJournal(Journal[Request, Trial, BisectResult]):
             waiting_for=None,
             seconds_to_go=None,
         )
+
+
+def summary_of(result: BisectResult) -> Summary:
+    culprits = ", ".join(result.short(c.commit or c.value or "") for c in result.culprits)
+    state = result.outcome if result.state == "finished" else result.state
+    return Summary(state, culprits or result.message or f"{result.runs} runs")
 
 
 def failed(result: BisectResult, error: BiremeError) -> BisectResult:

@@ -3,6 +3,7 @@
 Beside what every journal has, standing.json says whether it goes on and what could not be run.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
@@ -12,7 +13,7 @@ from bireme_bisect.sweep.summary import summarise
 from bireme_bisect.trials.journal import KILLED, Journal
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.entry import Entry, Summary
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,32 @@ class SweepStatus:
 class SweepJournal(Journal[Request, SweepRun, SweepResult]):
     kind = "sweep"
     tags: ClassVar = {None: SweepRun}
+    derived_name = "standing.json"
     request_type, record_type = Request, SweepRun
 
     def write_status(self, status: SweepStatus, headline: str = "") -> None:
-        self._write("standing.json", status)
+        self._write(self.derived_name, status)
         self.entry.write_summary(status.state, headline)
 
     def _status(self) -> SweepStatus:
-        return self._read("standing.json", SweepStatus) or SweepStatus()
+        status = self._read(self.derived_name, SweepStatus)
+        return status or (self._rebuilt() if self.damaged else SweepStatus())
+
+    def _rebuilt(self) -> SweepStatus:
+        """The journal has all but the warnings, and why a cell could not be run."""
+        request, trials = self.request(), sorted(self.trials(), key=lambda run: run.started)
+        seconds = reached = 0.0
+        for run in trials:
+            seconds += max(run.ended - max(run.started, reached), 0)
+            reached = max(reached, run.ended)
+        planned = math.prod(map(len, request.over.values())) * request.repeat
+        if sum(run.counts for run in trials) >= planned:
+            return SweepStatus("finished", seconds)
+        if self.entry.alive:
+            return SweepStatus("running", seconds)
+        message = f"{self.derived} is damaged, so why it ended is not known."
+        hint = f"`bireme resume {self.entry.id}` makes the missing runs, and rebuilds that file."
+        return SweepStatus("stopped", seconds, message=message, hint=hint)
 
     def seconds(self) -> float:
         return self._status().seconds
@@ -86,6 +105,11 @@ class SweepJournal(Journal[Request, SweepRun, SweepResult]):
     @property
     def _onwards(self) -> str:
         return f"`bireme resume {self.entry.id}` makes the runs that are missing."
+
+
+def summary_of(result: SweepResult) -> Summary:
+    first = result.findings[0].conclusion if result.findings else "no failures"
+    return Summary(result.state, f"{result.runs} of {result.planned} runs: {first}")
 
 
 def read_result(entry: Entry) -> SweepResult:

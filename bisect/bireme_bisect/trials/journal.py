@@ -40,11 +40,14 @@ class Journal(ABC, Generic[Request, Record, Result]):
     kind: ClassVar[Kind]
     # The type of each line of the journal, by the stored value of its key "record".
     tags: ClassVar[Mapping[str | None, type]]
+    # The file that holds how it stands, which the request and the journal can give again.
+    derived_name: ClassVar[str]
     request_type: type[Request]
     record_type: type[Record]
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
+        self.derived = entry.path / self.derived_name
         self._lines = files.Journal(entry.path / "journal.jsonl")
 
     @classmethod
@@ -80,9 +83,20 @@ class Journal(ABC, Generic[Request, Record, Result]):
             raise
 
     def request(self) -> Request:
-        if (request := self._read("request.json", self.request_type)) is None:
-            raise self.never_began()
-        return request
+        if (request := self._read("request.json", self.request_type)) is not None:
+            return request
+        if (path := self.entry.path / "request.json").exists():
+            raise InputError(
+                f"{path} is damaged, and nothing else holds what was asked.",
+                f"Restore it from a copy, or start the {self.kind} again. "
+                f"Its runs still open, as in `bireme status {self.entry.id}.1`.",
+            )
+        raise self.never_began()
+
+    @property
+    def damaged(self) -> bool:
+        """Whether the derived file is."""
+        return self.derived.exists() and files.read_note(self.derived) is None
 
     def write_request(self, request: Request) -> None:
         self._write("request.json", request)
@@ -128,7 +142,8 @@ class Journal(ABC, Generic[Request, Record, Result]):
     def _killed(self, result: Result) -> Result: ...
 
     def _read(self, name: str, kind: type[T]) -> T | None:
-        record = files.read_json(self.entry.path / name)
+        """None if it is missing or damaged."""
+        record = files.read_note(self.entry.path / name)
         return None if record is None else _parsed(kind, record, self.entry.path / name)
 
     def _write(self, name: str, value: object) -> None:

@@ -1,5 +1,7 @@
-"""The commands for what is stored: `list`, `status`, `logs`, `stop` and `rm`."""
+"""The commands for what is stored: `list`, `status`, `logs`, `stacks`, `stop` and `rm`."""
 
+import contextlib
+import functools
 import sys
 import time
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +13,11 @@ from bireme.views.terminal.text import console, printable, table
 from bireme_jobs.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from bireme.stored import Result
+
+_WATCH_SECONDS = 1.0
 
 
 def list_(
@@ -50,31 +56,87 @@ def list_(
 
 
 def _show(result: "Result", as_json: bool) -> None:
-    from bireme_bisect.sweep.result import SweepResult
     from bireme_launcher.result import RunResult
 
     if as_json:
         print_json(result)
-    elif isinstance(result, RunResult):
+        return
+    _draw(result, console())
+    if isinstance(result, RunResult):
+        print(printable(f"Its files are in {result.folder}"))
+
+
+def _draw(result: "Result", screen: "Console", room: int | None = None) -> None:
+    from bireme_bisect.sweep.result import SweepResult
+    from bireme_launcher.result import RunResult
+
+    if isinstance(result, RunResult):
         from bireme.views.terminal.run import show_run
 
-        show_run(console(), result)
-        print(printable(f"Its files are in {result.folder}"))
+        show_run(screen, result, room=room)
     elif isinstance(result, SweepResult):
         from bireme.views.terminal.sweep import show_sweep
 
-        show_sweep(console(), result)
+        show_sweep(screen, result)
     else:
         from bireme.views.terminal.bisect import show_bisect
 
-        show_bisect(console(), result)
+        show_bisect(screen, result)
 
 
-def status(identity: IdArgument = "last", as_json: JsonOption = False) -> None:
+def status(
+    identity: IdArgument = "last",
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep it on screen until it ends.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
     """Show the status of a run, bisect or sweep."""
     from bireme import stored
 
-    _show(stored.status(identity), as_json)
+    _show(_watch(identity, as_json) if watch else stored.status(identity), as_json)
+
+
+def _watch(identity: str, as_json: bool) -> "Result":
+    from bireme import stored
+    from bireme.views.terminal.watch import watching
+    from bireme_launcher.result import RunResult
+    from bireme_launcher.store.entry import Entry
+
+    entry = Entry.find(identity)
+    view = contextlib.nullcontext() if as_json else watching(console())
+    with stored.following(entry) as refresh, view as update:
+        going = stored.patiently(refresh, _say)
+        while going():
+            if update and not (result := stored.read(entry, True)).finished:
+                stage: object = result.state
+                if isinstance(result, RunResult):
+                    stage = (stage, result.restarts, any(r.started for r in result.replicas))
+                update(stage, functools.partial(_draw, result))
+            time.sleep(_WATCH_SECONDS)
+    return stored.read(entry, False)
+
+
+def _say(text: str) -> None:
+    print(printable(f"bireme: {text}"), file=sys.stderr, flush=True)
+
+
+def stacks(
+    identity: IdArgument = "last",
+    who: Annotated[
+        str | None, typer.Argument(metavar="[ROLE[.INDEX]]", help="One role or replica.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print the Python stacks of a running job's replicas. The job goes on."""
+    from bireme import inspecting
+    from bireme.views.terminal.stacks import show_stacks
+
+    found = inspecting.stacks(identity, who)
+    if as_json:
+        print_json(found)
+    else:
+        show_stacks(console(), found)
 
 
 def stop(identity: IdArgument, as_json: JsonOption = False) -> None:
@@ -114,11 +176,15 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option(metavar="N", help="An earlier attempt, counted from 0.")
     ] = None,
+    tail: Annotated[
+        int | None,
+        typer.Option("--tail", "-n", metavar="N", min=0, help="Only each log's last N lines."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print a run's logs. Run N of a bisect or sweep has the ID `ID.N`."""
-    from bireme.stored import following
-    from bireme.views.terminal.logs import Printer, check_choice, find_logs
+    from bireme.stored import following, patiently
+    from bireme.views.terminal.logs import Printer, check_choice, find_logs, latest
     from bireme_launcher.store.entry import Entry
     from bireme_launcher.store.runs import read_job
 
@@ -130,8 +196,9 @@ def logs(
         )
     if who and (job := read_job(entry)):
         check_choice(job, who)
-    printer = Printer(marked=not (who and who.rpartition(".")[2].isdecimal()))
-    with following(entry) as going:
+    printer = Printer(marked=not (who and who.rpartition(".")[2].isdecimal()), tail=tail)
+    with following(entry) as refresh:
+        going = patiently(refresh, _say) if follow else refresh
         while True:
             more = going() and follow
             found = find_logs(entry, who, attempt)
@@ -141,4 +208,5 @@ def logs(
                 break
             time.sleep(0.1)
     if as_json:
-        print_json({"id": entry.id, "logs": [{**vars(log), "tail": log.tail()} for log in found]})
+        listed = [{**vars(log), "tail": log.tail(tail)} for log in latest(found)]
+        print_json({"id": entry.id, "logs": listed})

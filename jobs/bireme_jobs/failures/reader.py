@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bireme_jobs.failures import excerpt
+from bireme_jobs.failures.dumps import without_dumps
 from bireme_jobs.failures.finding import Finding
 from bireme_jobs.failures.forms.native import threads
 from bireme_jobs.failures.frames import python_stack
@@ -50,7 +51,7 @@ class Log:
     """The part of a log that matters, parsed."""
 
     def __init__(self, excerpts: Iterable[bytes]) -> None:
-        self.lines = split(excerpts)
+        self.lines = split(map(without_dumps, excerpts))
         self.findings = scan(self.lines)
 
     @classmethod

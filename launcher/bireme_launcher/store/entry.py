@@ -206,8 +206,12 @@ class Entry:
         """`state` is "pending" or "running" until the end; `list` checks those against the lock."""
         write_json(self.path / "summary.json", Summary(state, headline))
 
-    def summary(self) -> Summary:
-        record = read_json(self.path / "summary.json")
+    def summary(self) -> Summary | None:
+        """None if its file is damaged."""
+        try:
+            record = read_json(self.path / "summary.json")
+        except InputError:
+            return None
         return Summary(record["state"], record["headline"]) if record else Summary("pending")
 
     def delete(self) -> None:

@@ -206,6 +206,8 @@ class Diagnosed(Event, tag="diagnosed"):
 
     diagnosis: Diagnosis
     cluster_fault: bool = False
+    # Only the replica that failed is restarted, and the others go on.
+    alone: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import yaml
 
 from bireme.views.reports import document as d
 from bireme.views.reports.secrets import Masker
+from bireme.views.terminal.attempts import who as who
 from bireme.views.terminal.text import size
 from bireme_jobs.errors import InputError
 from bireme_jobs.failures.model import Failure
@@ -85,10 +86,6 @@ def clip(text: str, most: int) -> str:
 
 def headline(failure: Failure) -> str:
     return clip(d.visible(failure.message).strip().partition("\n")[0], 300)
-
-
-def who(failure: Failure) -> str:
-    return (failure.role or "") + ("" if failure.index is None else f".{failure.index}")
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

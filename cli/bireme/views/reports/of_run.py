@@ -2,23 +2,23 @@
 
 import os
 import shlex
-import time
 from collections.abc import Mapping, Sequence
 
 from bireme.views.reports import document as d
 from bireme.views.reports import evidence, run_charts
+from bireme.views.reports.curves import CHARTS, Series, read_past
 from bireme.views.reports.evidence import clip, some, tally
 from bireme.views.reports.secrets import Masker
+from bireme.views.terminal import attempts
 from bireme.views.terminal.run import ending, gpu_use, layer_rows, placed_alike
 from bireme.views.terminal.sweep import metric_text
 from bireme.views.terminal.text import duration, size
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.result import ReplicaResult, RunResult
-from bireme_launcher.store import events, runs
+from bireme_launcher.store import runs
 from bireme_launcher.store.entry import Entry
 
 _ROWS = 24
-_CURVES = 12
 _TONES: Mapping[str | None, d.Tone] = {
     "succeeded": "good",
     "failed": "bad",
@@ -38,11 +38,12 @@ def of_run(entry: Entry, stored: RunResult) -> d.Document:
     masker = Masker(job)
     seen = evidence.example(stored, masker)
     result, job = seen.result, masker.within(job)
-    past = list(runs.read_events(entry))
+    past = read_past(entry, job.expect if job else ())
     failure: list[d.Block] = []
     if result.failure:
         failure = [*evidence.failure_blocks(result.failure, seen), *evidence.notes([result.advice])]
-    timeline = run_charts.timeline(result, past, time.time())
+    now = past.last if result.finished else max(past.last, attempts.now_there(stored))
+    timeline = run_charts.timeline(result, past.happened, now)
     figures = [tally(len(result.replicas), "replica")] if result.replicas else []
     if len(result.hosts) > 1:
         figures.append(tally(len(result.hosts), "node"))
@@ -61,8 +62,8 @@ def of_run(entry: Entry, stored: RunResult) -> d.Document:
         d.Section("Failure", failure),
         d.Section("Warnings", evidence.notes(result.warnings)),
         d.Section("Replicas", [*([timeline] if timeline else []), *_replicas(result)]),
-        d.Section("Restarts", _restarts(past, masker)),
-        d.Section("Metrics", _metrics(result, job, past)),
+        d.Section("Restarts", _restarts(result)),
+        d.Section("Metrics", _metrics(result, job, past.series)),
         d.Section("Placement", _placement(result.replicas)),
         evidence.environment(job, [result]),
         evidence.reproduce(masker.text(_command(job, result.commit, repo)), job, entry),
@@ -162,28 +163,28 @@ def _replicas(result: RunResult) -> list[d.Block]:
     return [d.Table(heads, rows), *d.more(len(endings), f"more: {counts}")]
 
 
-def _restarts(past: Sequence[events.Event], masker: Masker) -> list[d.Block]:
-    attempt, rows = 0, {}
-    for event in past:
-        if isinstance(event, events.Attempted):
-            attempt = event.attempt
-        elif isinstance(event, events.Diagnosed) and event.diagnosis.failure:
-            failure = masker.within(event.diagnosis.failure)
-            cells = (str(attempt), evidence.who(failure), d.Code(evidence.headline(failure)))
-            rows[attempt] = d.Row(cells)
-    shown = list(rows.values())[-_ROWS:]
-    return [d.Table(("Attempt", "Failed in", "Error"), shown, ("Error",))] if attempt else []
+def _restarts(result: RunResult) -> list[d.Block]:
+    """Where there are too many the first stay, since later failures often follow from them."""
+    groups = attempts.alike(result.attempts) if attempts.earlier(result) else []
+    rows = []
+    for group in groups[:_ROWS]:
+        failure = group[0].failure
+        error = d.Code(evidence.headline(failure)) if failure else group[0].state
+        at = d.Code(clip(failure.location, 80)) if failure and failure.location else ""
+        rows.append(d.Row((*attempts.facts(group), error, at)))
+    heads = (*map(str.capitalize, attempts.HEADS), "At")
+    hidden = d.more(sum(map(len, groups[_ROWS:])), "more attempts")
+    return [d.Table(heads, rows, ("Error",)), *hidden] if rows else []
 
 
-def _metrics(result: RunResult, job: JobSpec | None, past: Sequence[events.Event]) -> list[d.Block]:
+def _metrics(result: RunResult, job: JobSpec | None, series: Mapping[str, Series]) -> list[d.Block]:
     expected = job.expect if job else {}
-    series = run_charts.measurements(past)
     names = sorted(series, key=lambda name: name not in expected)
     masker = Masker(job)
     blocks: list[d.Block] = [
         run_charts.curves(masker.text(clip(name, 80)), series[name], result, expected.get(name))
-        for name in names[:_CURVES]
-        if any(len(points) > 1 for points in series[name].values())
+        for name in names[:CHARTS]
+        if any(len(curve.points()) > 1 for curve in series[name].curves.values())
     ]
     rows = []
     listed = list(dict.fromkeys([*expected, *names]))

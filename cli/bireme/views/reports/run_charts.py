@@ -3,10 +3,12 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bireme.views.reports import plot
+from bireme.views.reports.curves import LINES, Series
 from bireme.views.reports.document import Chart, Shape
 from bireme.views.terminal.text import duration, size
 from bireme_jobs.spec import Expectation
@@ -15,8 +17,8 @@ from bireme_launcher.store import events
 
 _LABELLED_ROWS = 32
 _BARS = 6000
-_LINES = 32
 _BUCKETS = 120
+_STYLES = {"cause": "fail", "same": "fail", "echo": "warn"}
 _MEANINGS = {
     "idle pale": "queued",
     "s3": "setup",
@@ -38,29 +40,41 @@ class _Span:
     ending: str = "running"
 
 
+def _closed(span: _Span, time: float) -> _Span:
+    """One whose node or controller died has no event for its end."""
+    return span if span.end else dataclasses.replace(span, end=time, style="idle", ending="lost")
+
+
 def _spans(past: Sequence[events.Event], finished: bool) -> list[_Span]:
     spans: dict[tuple[str, int], _Span] = {}
-    told_to_stop: set[tuple[str, int]] = set()
+    told_to_stop: set[tuple[str, int] | None] = set()
+    # A replica outlives the attempts that restart only others.
+    keys: dict[str, tuple[str, int]] = {}
     attempt, queued = 0, None
 
-    def amend(name: str, **fields: object) -> None:
-        if span := spans.get((name, attempt)):
-            spans[name, attempt] = dataclasses.replace(span, **fields)  # type: ignore[arg-type]
+    def amend(name: str, **fields: Any) -> None:
+        if key := keys.get(name):
+            spans[key] = dataclasses.replace(spans[key], **fields)
 
-    for event in past:
+    for before, event in itertools.pairwise([*past[:1], *past]):
         match event:
             case events.Waiting() if queued is None:
                 queued = ("queue", attempt)
                 spans[queued] = _Span("queue", attempt, event.time, None, "idle pale", event.reason)
             case events.Planned() if queued:
                 spans[queued], queued = dataclasses.replace(spans[queued], end=event.time), None
-            case events.Attempted():
+            case events.Attempted() if event.replica:
                 attempt = event.attempt
+            case events.Attempted() | events.Resumed():
+                attempt = getattr(event, "attempt", attempt + 1)
+                spans |= {key: _closed(spans[key], before.time) for key in keys.values()}
+                keys.clear()
             case events.Started():
+                keys[event.name] = (event.name, attempt)
                 spans[event.name, attempt] = _Span(event.name, attempt, event.time)
             case events.Stopping():
-                told_to_stop.add((event.name, attempt))
-            case events.Exited() if (event.name, attempt) in told_to_stop:
+                told_to_stop.add(keys.get(event.name))
+            case events.Exited() if keys.get(event.name) in told_to_stop:
                 amend(event.name, end=event.time, style="idle", ending="stopped")
             case events.Exited():
                 style = "fail" if event.exit_code else "s3" if "@" in event.name else "pass"
@@ -68,15 +82,15 @@ def _spans(past: Sequence[events.Event], finished: bool) -> list[_Span]:
                 amend(event.name, end=event.time, style=style, ending=ending)
             case events.Diagnosed():
                 for name, part in event.diagnosis.parts.items():
-                    if style_of_part := {"cause": "fail", "same": "fail", "echo": "warn"}.get(part):
-                        amend(name, style=style_of_part)
+                    amend(name, **({"style": _STYLES[part]} if part in _STYLES else {}))
     return [
         dataclasses.replace(s, style="idle", ending="lost") if finished and s.style == "s0" else s
         for s in spans.values()
     ]
 
 
-def timeline(result: RunResult, past: Sequence[events.Event], now: float) -> Chart | None:
+def timeline(result: RunResult, past: Sequence[events.Event], last: float) -> Chart | None:
+    """`last` is the run's end, or the present."""
     spans = _spans(past, result.finished)
     if not spans:
         return None
@@ -87,7 +101,6 @@ def timeline(result: RunResult, past: Sequence[events.Event], now: float) -> Cha
         spans = [span for span in spans if span.attempt > spans[-_BARS - 1].attempt] or spans
         caption += f"; from attempt {spans[0].attempt} on"
     zero = min(span.start for span in spans)
-    last = max(event.time for event in past) if result.finished else now
     scale = plot.Scale(0, max(max(s.end or last for s in spans) - zero, 0.001))
     order = {replica.name: number for number, replica in enumerate(result.replicas)}
     names = sorted(dict.fromkeys(s.row for s in spans), key=lambda name: order.get(name, -1))
@@ -124,31 +137,20 @@ def _seconds(value: float) -> str:
     return f"{value:.4g}s" if value < 600 else duration(value)
 
 
-Series = Mapping[tuple[str, int], Sequence[events.Measured]]
-
-
-def measurements(past: Sequence[events.Event]) -> dict[str, Series]:
-    """By metric, then by replica and attempt."""
-    found: dict[str, dict[tuple[str, int], list[events.Measured]]] = {}
-    attempt = 0
-    for event in past:
-        if isinstance(event, events.Attempted):
-            attempt = event.attempt
-        elif isinstance(event, events.Measured):
-            found.setdefault(event.metric, {}).setdefault((event.name, attempt), []).append(event)
-    return dict(found)
-
-
 def curves(metric: str, series: Series, result: RunResult, expected: Expectation | None) -> Chart:
-    stepped = all(m.step is not None for points in series.values() for m in points)
+    stepped = all(curve.stepped for curve in series.curves.values())
     cause = {replica.name for replica in result.replicas if replica.part == "cause"}
+    current = {(replica.name, replica.attempt) for replica in result.replicas}
 
-    def rank(key: tuple[str, int]) -> tuple[int, bool, bool]:
-        return -key[1], key[0] not in cause, math.isfinite(series[key][-1].value)
+    def rank(key: tuple[str, int]) -> tuple[float, bool, bool]:
+        age = -math.inf if key in current else -key[1]
+        return age, key[0] not in cause, math.isfinite(series.curves[key].last)
 
     lines = {
-        key: [((m.step or 0) if stepped else m.count, m.value) for m in series[key]]
-        for key in sorted(series, key=rank)[:_LINES]
+        key: [
+            (int(step if stepped else count), y) for count, step, y in series.curves[key].points()
+        ]
+        for key in sorted(series.curves, key=rank)[:LINES]
     }
     points = [point for line in lines.values() for point in line]
     xs = plot.Scale.of(x for x, _ in points)
@@ -168,7 +170,7 @@ def curves(metric: str, series: Series, result: RunResult, expected: Expectation
     legend = {colour: name for name, colour in colours.items()}
     for (name, attempt), line in reversed(lines.items()):
         style = colours.get(name, "bad" if name in cause else "s0 pale")
-        if attempt < result.restarts:
+        if (name, attempt) not in current:
             style = "idle pale"
             legend[style] = "an earlier attempt"
         path = ""
@@ -188,8 +190,8 @@ def curves(metric: str, series: Series, result: RunResult, expected: Expectation
             plot.label(1, y - 9, f"expected {expected}", "warn haloed end", -4),
         ]
     caption = f"{metric} by {'step' if stepped else 'report'}" + ", on a log scale" * ys.log
-    if len(series) > len(lines):
-        caption += f"; {len(lines)} of {len(series):,} curves"
+    if (count := len(series.curves) + series.dropped) > len(lines):
+        caption += f"; {len(lines)} of {count:,} curves"
     return Chart(caption, bottom + 22, shapes, legend)
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from bireme.views.terminal.lines import Lines, prefix, wants_colour
-from bireme.views.terminal.text import discard, printable, size
+from bireme.views.terminal.text import discard, duration, printable, size
 from bireme_launcher.store import events
 from bireme_launcher.store.recorder import Watcher
 
@@ -22,6 +22,28 @@ _FILE = (16 << 20, 1 << 20)
 _END_OF_A_FLOOD = 2048
 # Where there is no terminal, a progress bar becomes a line this often.
 _BAR_SECONDS = 1.0
+
+
+def _news(event: events.Event, *, others: bool) -> str | None:
+    """`others` is whether any replica is running."""
+    match event:
+        case events.Waiting():
+            return f"waiting for {event.reason}"
+        case events.Attempted() if event.replica:
+            return f"restarting {event.replica} alone (restart {event.attempt})"
+        case events.Attempted() if event.attempt:
+            return f"restarting the job (restart {event.attempt})"
+        case events.Delayed():
+            return f"waiting {duration(event.seconds)} to restart {event.replica or 'the job'}"
+        case events.Resumed():
+            return "resuming the run, with its output so far"
+        case events.Saving():
+            return f"waiting for {event.name} to finish writing {event.file}"
+        case events.Diagnosed() if failure := event.diagnosis.failure:
+            who = f"{failure.role}.{failure.index}" if failure.role else "the job"
+            rest = "; stopping the rest" if others and not event.alone else ""
+            return f"{who} failed: {failure.message.partition(os.linesep)[0]}{rest}"
+    return None
 
 
 class Live(Watcher):
@@ -85,25 +107,19 @@ class Live(Watcher):
 
     def _event(self, event: events.Event) -> None:
         match event:
-            case events.Waiting():
-                self._say(f"waiting for {event.reason}")
             case events.Planned():
                 self._width = max(len(f"{seat.role}.{seat.index}") for seat in event.seats)
-            case events.Attempted() if event.attempt:
-                self._say(f"restarting the job (restart {event.attempt})")
             case events.Started():
                 self._running.add(event.name)
             case events.Exited():
                 self._running.discard(event.name)
-            case events.Diagnosed() if failure := event.diagnosis.failure:
-                who = f"{failure.role}.{failure.index}" if failure.role else "the job"
-                rest = "; stopping the rest" if self._running else ""
-                self._say(f"{who} failed: {failure.message.partition(os.linesep)[0]}{rest}")
             case events.Warned() if event.message not in self._warnings:
                 self._warnings.add(event.message)
                 self._say(f"warning: {event.message}")
             case events.Measured() if event.called and self._output:
                 self._metric(event)
+            case _ if news := _news(event, others=bool(self._running)):
+                self._say(news)
 
     def _metric(self, event: events.Measured) -> None:
         if event.time - self._metric_shown.get((event.name, event.metric), 0) > _BAR_SECONDS:

@@ -1,31 +1,39 @@
 """A run's result and a dry run's plan."""
 
+import os
 import shlex
-import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from bireme.views.terminal import attempts
 from bireme.views.terminal.failure import show_diagnosis
 from bireme.views.terminal.text import duration, printable, size, table
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import Command, JobSpec
-from bireme_launcher.result import GpuUse, Layer, ReplicaResult, RunResult
+from bireme_jobs.wording import shorten
+from bireme_launcher.result import Attempt, GpuUse, Layer, ReplicaResult, RunResult
+from bireme_launcher.store import layout
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 _STYLES = {"succeeded": "bold green", "failed": "bold red", "stopped": "bold yellow"}
-_ROWS = 16
+ROWS = 16
+_ENDINGS = 8
 _LAYERS = 24
 
 
-def show_run(console: "Console", result: RunResult, *, warnings: bool = True) -> None:
+def show_run(
+    console: "Console", result: RunResult, *, warnings: bool = True, room: int | None = None
+) -> None:
+    """With `room`, it must fit a screen: it has that many replicas at most, and no layers."""
     replicas = [replica for replica in result.replicas if replica.started or not result.finished]
     if replicas:
-        console.print(printable(_replicas(replicas)))
+        console.print(printable(_replicas(replicas, room or ROWS, going=not result.finished)))
         console.print()
-    for who, layers in placed_alike(replicas):
+    for who, layers in () if room else placed_alike(replicas):
         heads, rows = (
             (f"layers of {who}", "type", "device", "parameters", "size"),
             layer_rows(layers),
@@ -36,11 +44,42 @@ def show_run(console: "Console", result: RunResult, *, warnings: bool = True) ->
         console.print()
     for warning in result.warnings if warnings else ():
         console.print(printable(f"warning: {warning}"), style="yellow")
+    if earlier := attempts.earlier(result):
+        console.print(printable(_earlier(earlier)))
+        console.print()
     if result.failure:
         parts = {replica.name: replica.part for replica in result.replicas if replica.part}
         show_diagnosis(console, Diagnosis(result.failure, parts, result.last_step, result.advice))
         console.print()
     console.print(printable(_headline(result)), style=_STYLES.get(result.state, "bold"))
+    if _worth_resuming(result):
+        console.print(f"`bireme resume {result.id}` continues it with its output.", style="cyan")
+
+
+def _worth_resuming(result: RunResult) -> bool:
+    """A run of a bisect or sweep is not resumed alone."""
+    if result.state not in ("failed", "stopped") or "." in result.id:
+        return False
+    return any(files for _, _, files in os.walk(os.path.join(result.folder, layout.OUTPUT)))
+
+
+def _earlier(earlier: Sequence[Attempt]) -> str:
+    """Where there are too many the first stay, since later failures often follow from them."""
+    groups = attempts.alike(earlier)
+    rows = [(*attempts.facts(group), _error(group[0])) for group in groups[:_ENDINGS]]
+    lines = ["Earlier attempts:", table(attempts.HEADS, rows)]
+    if hidden := sum(map(len, groups[_ENDINGS:])):
+        lines.append(f"and {hidden} more; --json has all")
+    if log := next((a.failure.log for a in earlier if a.failure and a.failure.log), None):
+        lines.append(f"The first log with a failure is {log}")
+    return "\n".join(lines)
+
+
+def _error(attempt: Attempt) -> str:
+    if not (failure := attempt.failure):
+        return attempt.state
+    at = f" (at {failure.location})" if failure.location else ""
+    return shorten(printable(failure.message).strip().partition("\n")[0], 160) + at
 
 
 def _headline(result: RunResult) -> str:
@@ -50,7 +89,7 @@ def _headline(result: RunResult) -> str:
     if result.state == "pending":
         return f"{text} is waiting for {result.waiting_for or 'its start'}"
     if result.state == "running":
-        text += f" has been running for {duration(time.time() - (result.started or 0))}"
+        text += f" has been running for {duration(attempts.running_for(result))}"
     else:
         text += f" {'was stopped' if result.state == 'stopped' else result.state}"
         if seconds := result.metrics.get("duration"):
@@ -83,23 +122,42 @@ def gpu_use(use: GpuUse) -> str:
     return f"{use.gpu} ({facts})" if facts else use.gpu
 
 
-def _replicas(replicas: Sequence[ReplicaResult]) -> str:
-    # In a long list, those that matter must not be the ones left out.
-    first = sorted(replicas, key=lambda replica: replica.part not in ("cause", "other"))[:_ROWS]
+def _replicas(replicas: Sequence[ReplicaResult], most: int, *, going: bool) -> str:
+    shown = {replica.name for replica in _by_interest(replicas)[:most]}
+    mixed = len({replica.attempt for replica in replicas}) > 1
     rows = [
         (
             replica.name,
             ending(replica),
+            str(replica.attempt) if mixed else "",
             replica.host,
             ", ".join([gpu_use(use) for use in replica.gpu_use] or replica.gpus),
-            size(replica.peak_memory) if replica.peak_memory else "",
+            str(replica.step) if going and replica.step is not None else "",
+            "" if replica.silent_for is None else duration(replica.silent_for),
+            size(memory) if (memory := replica.memory or replica.peak_memory) else "",
             _values(replica.metrics),
         )
         for replica in replicas
-        if replica in first
+        if replica.name in shown
     ]
-    more = f"\nand {len(replicas) - _ROWS} more; --json has all" if len(replicas) > _ROWS else ""
-    return table(("replica", "state", "host", "GPUs", "memory", "metrics"), rows) + more
+    heads = ("replica", "state", "attempt", "host", "GPUs", "step", "silent", "memory", "metrics")
+    more = f"\nand {len(replicas) - most} more; --json has all" if len(replicas) > most else ""
+    return table(heads, rows) + more
+
+
+def _by_interest(replicas: Sequence[ReplicaResult]) -> list[ReplicaResult]:
+    """In a long list, those that matter must not be the ones left out."""
+    by_silence = sorted(replicas, key=lambda replica: -(replica.silent_for or 0))
+    # Services are silent by nature, and must not crowd out the one trainer that is.
+    seen: Counter[str] = Counter()
+    leading = set()
+    for replica in by_silence:
+        seen[replica.role] += 1
+        if replica.silent_for and seen[replica.role] <= 2:
+            leading.add(replica.name)
+    return sorted(
+        by_silence, key=lambda r: (r.part not in ("cause", "other"), r.name not in leading)
+    )
 
 
 def placed_alike(replicas: Sequence[ReplicaResult]) -> list[tuple[str, Sequence[Layer]]]:

@@ -3,9 +3,10 @@
 Commit subjects and log text are data: nothing here reads markup or passes on escape codes.
 """
 
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO, TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -40,6 +41,26 @@ def some(names: Sequence[str], most: int) -> list[str]:
     return [*names[:most], f"and {len(names) - most} more"] if len(names) > most else list(names)
 
 
+def runs_of(numbers: Iterable[int], most: int | None = None) -> str:
+    """Such as "0-6,8"."""
+    stretches = itertools.groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])
+    ends = ([number for _, number in stretch] for _, stretch in stretches)
+    words = [f"{its[0]}-{its[-1]}" if its[1:] else str(its[0]) for its in ends]
+    return ",".join(words if most is None or len(words) <= most else [*words[:most], "…"])
+
+
+def spell_replicas(names: Iterable[str], most: int | None = None) -> str:
+    """Such as "trainer.0-6,8, pserver.0"."""
+    roles: dict[str, list[int]] = {}
+    for name in names:
+        role, _, index = name.rpartition(".")
+        if index.isdecimal():
+            roles.setdefault(role, []).append(int(index))
+        else:
+            roles.setdefault(name, [])
+    return ", ".join(f"{role}.{runs_of(its, most)}" if its else role for role, its in roles.items())
+
+
 def discard(stream: IO[str]) -> None:
     """Nobody reads it any more, and Python would try again as it exits."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -51,7 +72,7 @@ def printable(text: str) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 60:
-        return f"{seconds:.1f}s"
+        return f"{max(seconds, 0):.1f}s"  # its ends may be by two machines' clocks
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
