@@ -3,7 +3,7 @@ import json
 import pytest
 
 from support import ROOT
-from support.cli import Bireme, write_job
+from support.cli import write_job
 
 JOB = """\
 roles:
@@ -11,12 +11,6 @@ roles:
     command: python train.py
     resources: {memory: 1.5 GiB}
 """
-
-
-@pytest.fixture
-def command(tmp_path):
-    """These commands need no cluster."""
-    return Bireme(tmp_path / "home")
 
 
 def test_validate_shows_the_job_as_understood(command, tmp_path):
