@@ -59,6 +59,10 @@ def _listed(entry: Entry) -> Listed:
     if state in ("pending", "running") and not alive:
         if away:
             state, headline = "detached", f"on {entry.address}; `bireme status` asks it"
+        elif entry.kind == "run" and (entry.path / layout.RESULT).exists():
+            # The disk filled up, or the power failed, between the two files.
+            summary = _summarised(entry)
+            state, headline = summary.state, summary.headline
         else:
             state = "failed" if entry.kind == "run" else "stopped"
             headline = "its controller died"

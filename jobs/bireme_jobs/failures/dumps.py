@@ -48,7 +48,7 @@ class Dump:
     def read(self, end: int | None = None) -> bool:
         """Whether more of it has come."""
         before = len(self._lines)
-        with contextlib.suppress(FileNotFoundError), self._log.open("rb") as log:
+        with contextlib.suppress(OSError), self._log.open("rb") as log:
             for block in excerpt.span(log, self._offset, end or self._log.stat().st_size):
                 self._offset += len(block)
                 whole, newline, rest = (self._rest + block).rpartition(b"\n")

@@ -7,9 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from bireme_jobs.failures import excerpt
-from bireme_jobs.failures.dumps import without_dumps
+from bireme_jobs.failures.dumps import Dump, without_dumps
 from bireme_jobs.failures.finding import Finding
-from bireme_jobs.failures.forms.native import threads
 from bireme_jobs.failures.frames import python_stack
 from bireme_jobs.failures.kinds import signal_name
 from bireme_jobs.failures.lines import TRACEBACK, split
@@ -24,17 +23,11 @@ _LONGEST_MESSAGE = 600
 
 def read_stalled(log: Path, offset: int) -> tuple[str | None, tuple[str, ...]]:
     """Where the main thread stood in the faulthandler dump that starts after `offset`."""
-    try:
-        with open(log, "rb") as stream:
-            lines = split([b"".join(excerpt.span(stream, offset, offset + (1 << 20)))])
-    except OSError:
+    dump = Dump(log, offset)
+    dump.read(offset + (1 << 20))
+    frames = next((thread.frames for thread in dump.threads() if thread.main), None)
+    if not frames:
         return None, ()
-    starts = (i for i, line in enumerate(lines) if "(most recent call first)" in line.text)
-    stacks = [frames for _, frames in threads(lines, next(starts, len(lines)))[0] if frames]
-    if not stacks:
-        return None, ()
-    main = next((s for s in stacks if s[-1].function in ("<module>", "_run_module_as_main")), None)
-    frames = main or stacks[-1]
     # The line of the user's that waits says more than the lock that it waits on.
     place = next((frame for frame in frames if not frame.library), frames[0])
     return place.location, python_stack(frames)

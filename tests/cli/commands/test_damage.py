@@ -91,3 +91,10 @@ def test_an_unfinished_sweep_is_resumed(bireme, tmp_path):
     assert "standing.json is damaged" in shown
     assert f"`bireme resume {result['id']}`" in shown
     assert bireme("resume", result["id"], "--json", code=0).json["runs"] == 2
+
+
+def test_a_summary_that_was_never_finished_gives_way_to_the_result(command, staged):
+    run = staged({"trainer": 1})
+    run.finish("succeeded")
+    run.entry.write_summary("running")
+    assert listed(command, {"id": run.id})["state"] == "succeeded"

@@ -176,11 +176,11 @@ def test_the_live_view_tells_of_restarts_and_saving(capsys):
     assert capsys.readouterr().out.replace("bireme: ", "").splitlines() == [
         "resuming the run, with its output so far",
         "trainer.1 failed: KeyError",
-        "waiting 4.0s to restart trainer.1",
+        "trainer.1 starts again in 4.0s",
         "restarting trainer.1 alone (restart 1)",
         "trainer.1 failed: KeyError; stopping the rest",
         "waiting for pserver.0 to finish writing model.pt",
-        "waiting 1m30s to restart the job",
+        "the job starts again in 1m30s",
     ]
 
 

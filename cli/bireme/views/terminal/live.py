@@ -34,7 +34,7 @@ def _news(event: events.Event, *, others: bool) -> str | None:
         case events.Attempted() if event.attempt:
             return f"restarting the job (restart {event.attempt})"
         case events.Delayed():
-            return f"waiting {duration(event.seconds)} to restart {event.replica or 'the job'}"
+            return f"{event.replica or 'the job'} starts again in {duration(event.seconds)}"
         case events.Resumed():
             return "resuming the run, with its output so far"
         case events.Saving():
