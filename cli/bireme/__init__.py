@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bireme.reporting import report as report
     from bireme.running import load as load
     from bireme.running import plan as plan
+    from bireme.running import resume_run as resume_run
     from bireme.running import run as run
     from bireme.stack_groups import Stack as Stack
     from bireme.stack_groups import StackGroup as StackGroup
@@ -71,7 +72,7 @@ _MODULES = {
     "bireme.bisecting": "bisect resume_bisect",
     "bireme.inspecting": "stacks",
     "bireme.reporting": "Report report",
-    "bireme.running": "load plan run",
+    "bireme.running": "load plan resume_run run",
     "bireme.stack_groups": "Stack StackGroup Stacks",
     "bireme.stored": "Listed delete list_stored status stop",
     "bireme.sweeping": "resume_sweep sweep",
