@@ -54,7 +54,8 @@ def list_stored(
 
 def _listed(entry: Entry) -> Listed:
     alive, away = entry.alive, (entry.path / layout.AWAY).exists()
-    summary = entry.summary() or (Summary("pending") if away else _summarised(entry))
+    if (summary := entry.summary()).state == "unknown":
+        summary = Summary("pending") if away else _summarised(entry)
     state, headline = summary.state, summary.headline
     if state in ("pending", "running") and not alive:
         if away:
@@ -164,5 +165,7 @@ def delete(id: str, *, force: bool = False) -> str:
                 raise InputError(
                     f"{entry.id} is still running.", "Stop it first, or give --force to do both."
                 )
+    with open_handle(entry) as handle:
+        handle.discard()
     entry.delete()
     return entry.id

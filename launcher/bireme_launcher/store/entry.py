@@ -219,12 +219,12 @@ class Entry:
         """`state` is "pending" or "running" until the end; `list` checks those against the lock."""
         write_json(self.path / "summary.json", Summary(state, headline))
 
-    def summary(self) -> Summary | None:
-        """None if its file is damaged."""
+    def summary(self) -> Summary:
+        """Its state is "unknown" if its file is damaged; the journal then has the answer."""
         try:
             record = read_json(self.path / "summary.json")
         except InputError:
-            return None
+            return Summary("unknown")
         return Summary(record["state"], record["headline"]) if record else Summary("pending")
 
     def delete(self) -> None:

@@ -60,8 +60,10 @@ def test_the_journal_gives_the_same_result(bireme, tmp_path, kind):
         assert timeless(bireme("status", identity, "--json", code=0).json) == timeless(result)
     damage(result)
     assert bireme("report", identity, "--json", code=0).json["title"] == title
-    if kind != "run":
-        damage(result)
+    damage(result)
+    if kind == "run":
+        assert len(bireme("resume", identity, "--json", code=1).json["attempts"]) == 2
+    else:
         resumed = bireme("resume", identity, "--json", code=0).json
         assert resumed["state"] == "finished"
         assert (resumed["runs"] > result["runs"]) == (kind == "spent")

@@ -133,7 +133,8 @@ def test_following_outlasts_a_cluster_that_is_out_of_reach(command, staged, word
         deaf.bind(("127.0.0.1", 0))
         path, away = run.entry.path / "entry.json", run.entry.path / layout.AWAY
         write_json(path, read_json(path) | {"address": f"127.0.0.1:{deaf.getsockname()[1]}"})
-        write_json(away, dict.fromkeys(RemoteLocation.__dataclass_fields__, "x"))
+        write_json(away, RemoteLocation("node", "/runs/staged"))
+        run.entry.unlock()
         process = command.start(*words)
         assert "trying again" in read_until(process.stderr, "out of reach")
         # As when another command has brought it home.
