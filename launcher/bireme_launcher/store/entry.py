@@ -220,7 +220,11 @@ class Entry:
         write_json(self.path / "summary.json", Summary(state, headline))
 
     def summary(self) -> Summary:
-        record = read_json(self.path / "summary.json")
+        """Its state is "unknown" if its file is damaged; the journal then has the answer."""
+        try:
+            record = read_json(self.path / "summary.json")
+        except InputError:
+            return Summary("unknown")
         return Summary(record["state"], record["headline"]) if record else Summary("pending")
 
     def delete(self) -> None:
