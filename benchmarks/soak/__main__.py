@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
 from benchmarks.soak.faults import KINDS
 from benchmarks.soak.site import Site
+
 from support.hosts import World
 
 MOST_RESUMES = 12

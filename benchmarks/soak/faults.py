@@ -1,4 +1,4 @@
-"""The faults. Each strikes, mends what a person would mend, and says what a true cause looks like."""
+"""Each fault strikes, mends what a person would mend, and says what its true cause looks like."""
 
 import os
 import random
@@ -9,14 +9,12 @@ from dataclasses import dataclass
 
 from support.hosts import Host
 
-Failure = dict
-
 
 @dataclass(frozen=True)
 class Struck:
     what: str
     # Whether a failure that the run reports is this fault.
-    is_cause: Callable[[Failure], bool] = lambda failure: False
+    is_cause: Callable[[dict], bool] = lambda failure: False
     stops: bool = False
 
 

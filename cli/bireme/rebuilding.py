@@ -28,8 +28,8 @@ def mend(journal: BisectJournal) -> None:
         raise journal.never_began()
     try:
         if request.commits:
-            start._check_repository(entry, request.commits)
-        policy = BisectPolicy(journal, start._open_space(entry, request), None)
+            start.check_repository(entry, request.commits)
+        policy = BisectPolicy(journal, start.open_space(entry, request), None)
         limit: Limit | None = "stopped"
         if policy.done:
             limit = None

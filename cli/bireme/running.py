@@ -17,7 +17,7 @@ from bireme_launcher.client.launcher import Launcher
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
-from bireme_launcher.store import runs
+from bireme_launcher.store import layout, runs
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.events import Warned
 from bireme_launcher.store.recorder import Watcher
@@ -105,7 +105,7 @@ def resume(entry: Entry, detach: bool, watcher: Watcher) -> RunResult:
     if entry.kind != "run" or entry.is_child:
         whole = entry.id.partition(".")[0]
         raise InputError(f"{entry.id} is no run of its own.", f"Try: bireme resume {whole}")
-    if entry.summary().state == "succeeded":
+    if not (entry.path / layout.AWAY).exists() and runs.read_result(entry).state == "succeeded":
         raise InputError(f"{entry.id} has succeeded, so there is nothing to resume.")
     with open_handle(entry) as handle:
         if handle.refresh():

@@ -80,7 +80,7 @@ class Node(LocalBackend):
         checkout = Checkout(str(self.root), "commit", "project", tokens)
         spec = gather(job, checkout, os.environ, self, sandbox=sandbox).spec
         folder, ask, self._heard = self.top / "runs" / str(next(_runs)), self._agent.ask, []
-        ask(calls.Begin(0, spec, str(folder), 0))
+        ask(calls.Begin(spec, str(folder), [0]))
         ask(calls.Prepare(None, None))
         ready = self._await(events.Prepared)[0].ready
         builds = len(self._all(events.Exited))

@@ -8,7 +8,8 @@ from bireme_jobs.errors import NodeLost
 from bireme_launcher.cluster.links import Links
 from bireme_launcher.cluster.ray_cluster import AGENT_OPTIONS, RayAgent, RayTransport
 from bireme_launcher.protocol.calls import Call
-from bireme_launcher.protocol.node import PIECE, RenewLease
+from bireme_launcher.protocol.files import PIECE
+from bireme_launcher.protocol.node import RenewLease
 
 THREADS = AGENT_OPTIONS["max_concurrency"]
 

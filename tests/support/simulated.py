@@ -21,7 +21,7 @@ from bireme_launcher.client.gather import gather
 from bireme_launcher.cluster.links import GIVEN_UP, Links
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.controller import Controller
-from bireme_launcher.protocol import cluster
+from bireme_launcher.protocol import cluster, files
 from bireme_launcher.protocol import node as calls
 from bireme_launcher.protocol.calls import Call, Service, failed
 from bireme_launcher.result import Host
@@ -69,7 +69,7 @@ class SimulatedNode(Service):
     def __init__(self, number, timer, step_seconds):
         self.host = f"10.{number >> 16}.{number >> 8 & 255}.{number & 255}"
         self._timer, self._step_seconds = timer, step_seconds
-        self._number = None
+        self._number = number
         self._blobs, self._output = set(), {}
         # Each running replica's log, and how much it has written there.
         self._logs, self._sizes = {}, Counter()
@@ -101,7 +101,7 @@ class SimulatedNode(Service):
 
     def _answer(self, poll):
         if poll is self._poll:
-            update = calls.NodeUpdate(tuple(self._pieces), tuple(self._events))
+            update = calls.NodeUpdate(tuple(self._pieces), tuple(self._events), time.time(), {})
             self._pieces, self._events, self._poll = [], [], None
             poll.set_result(update)
 
@@ -125,12 +125,17 @@ class SimulatedNode(Service):
 
     @calls.Begin.handler
     def _begin(self, call):
-        self._number = call.node
         if self._renewed is None:
             self._lease(cluster.LEASE)
         gpus, cpus = tuple(map(str, range(ROOM.gpus))), ROOM.cpus
-        grant = Grant(self.host, "eth0", gpus, tuple(range(20000, 20000 + call.ports)), cpus)
-        return grant, Host(self.host, "Linux", cpus, ROOM.memory, "3", "2", ("GPU",) * len(gpus))
+        grant = Grant(
+            self.host, "eth0", gpus, tuple(range(20000, 20000 + call.ports[self._number])), cpus
+        )
+        return (
+            grant,
+            Host(self.host, "Linux", cpus, ROOM.memory, "3", "2", ("GPU",) * len(gpus)),
+            "/spool",
+        )
 
     @calls.Poll.handler
     def _wait(self, call):
@@ -153,30 +158,41 @@ class SimulatedNode(Service):
 
     @calls.Start.handler
     def _start(self, call):
-        for replica in call.replicas:
-            self._logs[replica.name] = layout.log(replica.name, call.attempt)
-            self._tell(events.Started(replica.name))
-            self._step(replica.name, 1)
+        for name in (f"{role}.{index}" for role, index in call.bundles[self._number].replicas):
+            self._logs[name] = layout.log(name, call.attempt)
+            self._tell(events.Started(name))
+            self._step(name, 1)
 
-    @calls.Stop.handler
-    def _stop(self, call):
+    @calls.MarkStopping.handler
+    def _mark_stopping(self, call):
+        self._tell(*(events.Stopping(name, self._sizes[name]) for name in self._logs))
+
+    @calls.Dismiss.handler
+    def _dismiss(self, call):
         running, self._logs = self._logs, {}
-        self._output = {"model": MODEL} if self._number == 0 else {}
-        stopping = [events.Stopping(name, self._sizes[name]) for name in running]
-        self._tell(*stopping, *(events.Exited(name, 143, "SIGTERM") for name in running))
+        # Every node leaves a shard, and the first one the model too.
+        self._output = dict.fromkeys(
+            [f"shard-{self._number}"] + ["model"] * (not self._number), MODEL
+        )
+        self._tell(*(events.Exited(name, 143, "SIGTERM") for name in running))
 
     @calls.Sweep.handler
     def _sweep(self, call):
         self._logs = {}
         self._tell(events.Swept(self._number))
 
-    @calls.ListFiles.handler
-    def _list_files(self, call):
-        return {path: len(data) for path, data in self._output.items()}
+    @files.ListChanges.handler
+    def _list_changes(self, call):
+        item = files.Item("file", 0o644, len(MODEL), 1)
+        return dict.fromkeys(self._output, files.Change(None, item))
 
-    @calls.ReadFiles.handler
+    @files.ReadFiles.handler
     def _read_files(self, call):
         return [self._output[path][offset:][:length] for path, offset, length in call.spans]
+
+    @files.Agree.handler
+    def _agree(self, call):
+        self._output = {path: data for path, data in self._output.items() if path not in call.items}
 
     @calls.End.handler
     def _end(self, call):

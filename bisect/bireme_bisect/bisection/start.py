@@ -55,7 +55,7 @@ def create(
             commits,
             tuple(map(without_credentials, job_words)),
         )
-        space = _open_space(entry, request)
+        space = open_space(entry, request)
         journal.write_request(request)
         salt = secrets.token_hex(16)
         session = Session(
@@ -72,7 +72,7 @@ def create(
     return journal, space
 
 
-def _open_space(entry: Entry, request: Request) -> SearchSpace:
+def open_space(entry: Entry, request: Request) -> SearchSpace:
     job, commits = request.job, request.commits
     if commits is None:
         return ValueSpace(job, request.options.over or "")
@@ -114,7 +114,7 @@ def _inherited(entry: Entry, job: JobSpec, salt: str) -> dict[str, str]:
     return fingerprint(job, caller.environ, salt) if caller else {}
 
 
-def _check_repository(entry: Entry, commits: Commits) -> None:
+def check_repository(entry: Entry, commits: Commits) -> None:
     repository = commits.repository
     for folder in (repository.tree, repository.git_dir):
         if folder and not os.path.isdir(folder):
@@ -157,7 +157,7 @@ def renew(
         )
     request = journal.request()
     if request.commits:
-        _check_repository(entry, request.commits)
+        check_repository(entry, request.commits)
     salt = last.salt or secrets.token_hex(16)
     inherited = _inherited(entry, request.job, salt)
     changed = differences(last.environment, inherited)
@@ -167,7 +167,7 @@ def renew(
             "New runs could not be compared with the old.",
             "Restore it, or add --accept-environment if the difference cannot change a result.",
         )
-    space = _open_space(entry, request)
+    space = open_space(entry, request)
     max_time = last.max_time
     if max_time and (result.reason == "max_time" or seconds >= max_time):
         max_time = seconds + (first.max_time or max_time)

@@ -48,10 +48,11 @@ class TensorFlow(Adapter):
             for kind, seats in tasks.items()
             if kind != "evaluator"
         }
+        listed = json.dumps(cluster, separators=(",", ":"))  # once, since it names every replica
         for kind, seats in tasks.items():
             for index, seat in enumerate(seats):
-                config = {"cluster": cluster, "task": {"type": kind, "index": index}}
-                yield seat, {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
+                task = f'{{"type":"{kind}","index":{index}}}'
+                yield seat, {"TF_CONFIG": f'{{"cluster":{listed},"task":{task}}}'}
 
 
 ADAPTER = TensorFlow()

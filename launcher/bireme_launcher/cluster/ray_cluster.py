@@ -31,9 +31,9 @@ AGENT_OPTIONS: dict[str, Any] = {
 
 
 class RayAgent(Agent):
-    def __init__(self, lease: float | None) -> None:
+    def __init__(self, lease: float | None, node: int) -> None:
         gpus = tuple(str(gpu) for gpu in ray.get_gpu_ids())
-        super().__init__(gpus, ray.util.get_node_ip_address(), ray.__version__, lease)
+        super().__init__(gpus, ray.util.get_node_ip_address(), ray.__version__, lease, node)
 
     # On a thread of its own, since polls and transfers can take all the others.
     @ray.method(concurrency_group="lease")
@@ -203,12 +203,13 @@ class RayCluster(Service):
             bundles = whole_nodes(bundles, self._list_nodes(calls.ListNodes()))
         return ray.util.placement_group(bundles, strategy="STRICT_SPREAD")
 
-    def _new_agent(self, **options: object) -> Any:
-        return self._agent.options(**options).remote(self._lease)
+    def _new_agent(self, node: int = 0, **options: object) -> Any:
+        return self._agent.options(**options).remote(self._lease, node)
 
     def _start_agents(self, held: Reservation) -> list[Any]:
         return [
             self._new_agent(
+                node,
                 num_gpus=bundle.amounts.gpus,
                 scheduling_strategy=PlacementGroupSchedulingStrategy(held.group, node),
             )

@@ -65,7 +65,7 @@ class NodeGroup:
     def begin(self, launch: Launch) -> None:
         folder = launch.workspace.path_on_nodes(self._folder)
         ports = [planning.ports_needed(launch.job, bundle) for bundle in self.bundles]
-        answers = self.ask({n: Begin(n, launch.spec, folder, ports[n]) for n in self.live})
+        answers = self.ask(dict.fromkeys(self.live, Begin(launch.spec, folder, ports)))
         self.grants = [grant for grant, _, _ in answers]
         self.hosts = tuple(host for _, host, _ in answers)
         self.folders = [there for _, _, there in answers]

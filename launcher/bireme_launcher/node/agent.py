@@ -18,8 +18,14 @@ from bireme_launcher.result import Host
 
 
 class Agent(Service):
-    def __init__(self, gpus: tuple[str, ...], host: str, ray: str, lease: float | None) -> None:
-        """With a `lease`, the replicas die unless it is renewed within that many seconds."""
+    def __init__(
+        self, gpus: tuple[str, ...], host: str, ray: str, lease: float | None, node: int = 0
+    ) -> None:
+        """With a `lease`, the replicas die unless it is renewed within that many seconds.
+
+        `node` is its place among the job's nodes.
+        """
+        self._node = node
         self._gpus, self._host, self._ray, self._lease = gpus, host, ray, lease
         self._processes: Processes | None = None
         self._ports: Ports | None = None
@@ -46,8 +52,8 @@ class Agent(Service):
             self._processes = Processes(caller.attributes, self._hear)
             if self._lease:  # the next renewal may never come
                 self._processes.lease(self._lease)
-        self._ports = Ports(self._host, call.ports)
-        self._run = self._latest = NodeRun(call, caller, self._processes)
+        self._ports = Ports(self._host, call.ports[self._node])
+        self._run = self._latest = NodeRun(self._node, call, caller, self._processes)
         cores = len(caller.attributes.cores)
         grant = Grant(self._host, _interface(self._host), self._gpus, self._ports.numbers, cores)
         host = Host(

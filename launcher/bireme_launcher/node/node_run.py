@@ -38,8 +38,8 @@ class _GaveUp(Exception):
 
 
 class NodeRun(Service):
-    def __init__(self, begin: calls.Begin, caller: Caller, processes: Processes) -> None:
-        self._node, self._spec, self._processes = begin.node, begin.spec, processes
+    def __init__(self, node: int, begin: calls.Begin, caller: Caller, processes: Processes) -> None:
+        self._node, self._spec, self._processes = node, begin.spec, processes
         self._cache, self._inherited = Cache(Path(caller.cache)), caller.environ
         # Logs and output wait in a spool where the run's own folder is out of reach.
         self._spool = None if begin.folder else self._cache.hold_any("spools", os.urandom(8).hex())

@@ -164,6 +164,20 @@ def _lives(pid: int) -> bool:
     return False
 
 
+def tgkill(pid: int, thread: int, number: int) -> None:
+    """By its number, since glibc has had a function for it only since 2.30."""
+    if call := {"x86_64": 234, "aarch64": 131}.get(os.uname().machine):
+        ctypes.CDLL(None).syscall(call, pid, thread, number)
+
+
+def in_masks(status: str, number: int, *masks: bytes) -> bool:
+    """Whether a signal is in any of these sets of a process or thread. False if that has ended."""
+    with contextlib.suppress(OSError, IndexError), open(status, "rb") as file:
+        text = file.read()
+        return any(int(text.partition(m)[2].split()[0], 16) >> (number - 1) & 1 for m in masks)
+    return False
+
+
 def tell(event: str, **fields: object) -> None:
     line = json.dumps({"event": event, "time": time.time(), **fields}).encode() + b"\n"
     with contextlib.suppress(BrokenPipeError):
@@ -310,17 +324,30 @@ class Reaper:
 
     def dump(self, command: dict[str, Any]) -> None:
         """Signal the processes that have a handler for it, and no other: it would kill them."""
-        number = command["signal"]
+        # Renewals of the lease wait behind this command.
+        number, deadline = command["signal"], time.monotonic() + 5
         trees = families([child.pid for child in self.running.values()])
         for child in self.chosen(command):
             child.drain()
             tell("dumping", name=child.name, size=child.size)
             for pid in trees[child.pid]:
-                with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
-                    caught = int(file.read().partition(b"SigCgt:")[2].split()[0], 16)
-                    if caught >> (number - 1) & 1:
-                        os.kill(pid, number)
-                        time.sleep(0.01)  # or the dumps of one replica's processes are shuffled
+                with contextlib.suppress(OSError):
+                    if in_masks(f"/proc/{pid}/status", number, b"SigCgt:"):
+                        self.dump_threads(child, pid, number, deadline)
+
+    def dump_threads(self, child: Child, pid: int, number: int, deadline: float) -> None:
+        """One after another, the main one first, or their lines would be shuffled."""
+        for thread in sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=pid.__ne__):
+            status = f"/proc/{pid}/task/{thread}/status"
+            if in_masks(status, number, b"SigPnd:", b"SigBlk:"):
+                continue
+            tgkill(pid, thread, number)
+            until = min(deadline, time.monotonic() + 0.5)
+            while in_masks(status, number, b"SigPnd:", b"SigBlk:") and time.monotonic() < until:
+                child.drain()
+                time.sleep(0.0005)
+            if in_masks(status, number, b"SigPnd:") and until < deadline:
+                return  # a stopped process answers for none of its threads
 
     def clear(self, command: dict[str, Any]) -> None:
         """End what is left of a replica that has exited."""

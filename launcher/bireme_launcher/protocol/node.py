@@ -46,11 +46,12 @@ class Close(Call[None]):
 class Begin(Call[tuple[Grant, Host, str]]):
     """The answer ends with the run's folder there."""
 
-    node: int
+    broadcast = True
     spec: RunSpec
     # The run's folder. None if the node cannot reach it, and so must send its logs.
     folder: str | None
-    ports: int
+    # How many each node needs.
+    ports: Sequence[int]
 
 
 class MovePorts(Call[tuple[int, ...]]):

@@ -92,7 +92,9 @@ def read_result(entry: Entry, *, alive: bool | None = None) -> RunResult:
     else:
         result = read_history(entry).result(alive=alive)
         if record:  # an earlier release's, which stands as it was written
-            result = replace(from_plain(RunResult, record["result"]), attempts=result.attempts)
+            stored, last = from_plain(RunResult, record["result"]), result.restarts
+            replicas = tuple(replace(replica, attempt=last) for replica in stored.replicas)
+            result = replace(stored, replicas=replicas, attempts=result.attempts)
 
     if alive and result.finished and (entry.path / layout.AWAY).exists() and not record:
         result = replace(result, state="running", ended=None)  # its output is still on its way

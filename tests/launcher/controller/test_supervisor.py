@@ -76,7 +76,8 @@ def test_restarts_back_off_up_to_a_limit_and_are_no_stall():
         (restart,) = supervisor.decide(now := now + 1)
         delays.append(restart.delay)
         assert kinds(supervisor, now + restart.delay - 1) == []
-        assert kinds(supervisor, now := now + restart.delay) == ["start"]
+        now += restart.delay
+        assert kinds(supervisor, now) == ["start"]
     assert delays == [10, 20, 40, 80, 160, 320, 320, 320]
 
 

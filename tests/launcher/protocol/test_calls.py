@@ -20,8 +20,8 @@ from bireme_launcher.node.node_run import NodeRun
 from bireme_launcher.protocol import node
 from bireme_launcher.protocol.calls import Call, Service
 from bireme_launcher.protocol.cluster import Release, Reserve
+from bireme_launcher.workspace.files import Files
 from bireme_launcher.workspace.mirror import Blobs
-from bireme_launcher.workspace.transfer import Files
 
 ERRORS = {
     "input": InputError("bad"),

@@ -80,6 +80,10 @@ class Live(Watcher):
         if self._output:
             self._work.put(partial(self._show, name, log, size, last))
 
+    def outage(self, why: str | None) -> None:
+        lost = f"lost the cluster: {why} The run goes on there, and we keep trying to reconnect."
+        self._work.put(partial(self._say, lost if why else "reconnected"))
+
     def _print(self) -> None:
         while True:
             with contextlib.suppress(queue.Empty, OSError):

@@ -13,7 +13,8 @@ if __name__ == "sitecustomize":
     try:
         import faulthandler
 
-        faulthandler.register(DUMP_SIGNAL, file=2, all_threads=True)
+        # Each thread is signalled for its own: reading another's frames as it runs can segfault.
+        faulthandler.register(DUMP_SIGNAL, file=2, all_threads=False)
     except (ImportError, OSError, RuntimeError, ValueError):
         pass
     here = os.path.dirname(os.path.abspath(__file__))
