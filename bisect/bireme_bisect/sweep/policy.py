@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from bireme_bisect.sweep.grid import Grid, cell_name
-from bireme_bisect.sweep.journal import SweepJournal, SweepStatus
+from bireme_bisect.sweep.journal import SweepJournal, SweepStatus, summary_of
 from bireme_bisect.sweep.result import SweepProgress, SweepResult, SweepRun, SweepState
 from bireme_bisect.sweep.room import share_of, takes_callers_gpus
 from bireme_bisect.sweep.schedule import MOST_FAULTS_OF_A_CELL, Need, Schedule
@@ -130,9 +130,7 @@ class SweepPolicy(Policy[int, SweepRun, SweepResult]):
             return self._journal.result()
         self._save("stopped" if status.limit or self._cancelled else "finished", status)
         result = self._journal.result()
-        first = result.findings[0].conclusion if result.findings else "no failures"
-        headline = f"{result.runs} of {result.planned} runs: {first}"
-        self._journal.entry.write_summary(result.state, headline)
+        self._journal.entry.write_summary(result.state, summary_of(result).headline)
         return result
 
     def _save(self, state: SweepState, status: Status[int]) -> None:

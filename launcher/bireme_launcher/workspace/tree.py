@@ -9,6 +9,8 @@ from pathlib import Path
 from bireme_launcher.protocol.files import Item, Listing
 from bireme_launcher.store.files import remove
 
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
 
 def item_at(root: Path, path: str) -> Item | None:
     """None also for a pipe, socket or device, which has no content to keep."""
@@ -26,8 +28,10 @@ def item_at(root: Path, path: str) -> Item | None:
             if inside.is_relative_to(root) or not os.path.isfile(full):
                 return Item("link", target=target)
             status = os.stat(full)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise
     mode = status.st_mode & 0o777
     if stat.S_ISDIR(status.st_mode):
         return Item("folder", mode | 0o700)  # we must be able to fill it
@@ -81,7 +85,7 @@ def delete(root: Path, path: str) -> None:
         with contextlib.suppress(OSError):
             os.rmdir(root / path)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+        if error.errno not in _ABSENT:
             raise
 
 

@@ -21,7 +21,7 @@ try:
 except Exception:
     traceback.print_exc()
 finally:
-    head.stop()
+    head._node.kill_all_processes(check_alive=False, allow_graceful=False, wait=True)
     os._exit(0)
 """
 

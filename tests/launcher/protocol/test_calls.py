@@ -17,7 +17,7 @@ from bireme_jobs.errors import (
 from bireme_launcher.cluster import rpc
 from bireme_launcher.node.agent import Agent
 from bireme_launcher.node.node_run import NodeRun
-from bireme_launcher.protocol import node
+from bireme_launcher.protocol import files, node
 from bireme_launcher.protocol.calls import Call, Service
 from bireme_launcher.protocol.cluster import Release, Reserve
 from bireme_launcher.workspace.files import Files
@@ -149,7 +149,8 @@ def test_a_hangup_fails_what_waits_and_frees_what_was_reserved(link):
 
 
 def test_every_message_to_a_node_has_exactly_one_handler():
-    messages = [kind for kind in Call.__subclasses__() if kind.__module__ == node.__name__]
+    modules = (node.__name__, files.__name__)
+    messages = [kind for kind in Call.__subclasses__() if kind.__module__ in modules]
     handled = [kind for part in (Agent, NodeRun, Blobs, Files) for kind in part._handlers]
     assert node.Start in messages
     assert sorted(handled, key=str) == sorted(messages, key=str)

@@ -142,7 +142,7 @@ def test_of_one_name_the_first_node_keeps_it_and_a_later_write_replaces_it(job, 
     assert (job.gather().clashes, texts(job.home)["same"]) == ((), "next")
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=150, deadline=None)
 @given(
     st.lists(
         st.tuples(
