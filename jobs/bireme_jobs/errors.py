@@ -43,6 +43,8 @@ class NodeLost(ClusterError):
 
     # For how many more seconds its replicas may live on.
     linger = 0.0
+    # Only our own processes there died, so the node's files are whole and within reach.
+    node_lives = False
 
 
 class InternalError(BiremeError):

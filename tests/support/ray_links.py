@@ -25,7 +25,7 @@ class Echo(Call[bytes]):
 
 class Probe(RayAgent):
     def __init__(self):
-        super().__init__(None)
+        super().__init__(None, 0)
         self._full, self._renewed = threading.Event(), threading.Event()
         self._all = threading.Barrier(THREADS, self._full.set)
 

@@ -64,9 +64,11 @@ class _Link:
     def error(self) -> BiremeError:
         assert self.loss
         error = copy.copy(self.loss)
-        if isinstance(error, NodeLost) and error.message != AGENT_DIED:
+        if isinstance(error, NodeLost):
+            error.node_lives = error.message == AGENT_DIED
             # A dead agent's reaper has killed the replicas; others live until the lease ends.
-            error.linger = min(GIVE_UP, max(0.0, self.expires - time.monotonic()))
+            left = min(GIVE_UP, max(0.0, self.expires - time.monotonic()))
+            error.linger = 0.0 if error.node_lives else left
         return error
 
 

@@ -7,7 +7,14 @@ from bireme_jobs.errors import NodeLost
 from bireme_jobs.plan import Bundle
 from bireme_jobs.scheduling import packing
 from bireme_launcher.protocol.calls import Endpoint, Relay
-from bireme_launcher.protocol.cluster import AwaitGrant, ListNodes, Release, Reserve, ToNode
+from bireme_launcher.protocol.cluster import (
+    AwaitGrant,
+    ListNodes,
+    Release,
+    Reserve,
+    ToNode,
+    ToSpool,
+)
 from bireme_launcher.protocol.launch import Launch
 
 
@@ -70,6 +77,9 @@ class Allocation:
     def node(self, number: int) -> Endpoint:
         reservation = str(self._name)
         return Relay(self._cluster, lambda call: ToNode(reservation, number, call))
+
+    def spool(self, host: str, folder: str) -> Endpoint:
+        return Relay(self._cluster, lambda call: ToSpool(host, folder, call))
 
     def release(self) -> None:
         name, self._name, self._shape = self._name, None, None

@@ -40,6 +40,7 @@ class NodeGroup:
         # Each running replica's resident bytes.
         self.memory: dict[str, int] = {}
         self.lost: set[int] = set()
+        self._agentless: set[int] = set()
         # When the first was given up, and when the replicas on all of them are surely dead.
         self.lost_at = self.fenced_at = 0.0
         # For each node: how far our clock was ahead of its own in its last answers.
@@ -123,6 +124,13 @@ class NodeGroup:
         self.lost_at = self.lost_at or now
         self.fenced_at = max(self.fenced_at, now + getattr(error, "linger", 0))
         self.lost.add(node)
+        if getattr(error, "node_lives", False):
+            self._agentless.add(node)
+
+    def spools(self) -> dict[int, Endpoint]:
+        """The run's folders on the lost nodes that only lost their agents."""
+        hosts = {node: self.grants[node].host for node in self._agentless}
+        return {n: self._allocation.spool(host, self.folders[n]) for n, host in hosts.items()}
 
     def _updated(
         self, node: int, future: Future[NodeUpdate], arrived: float
@@ -148,6 +156,7 @@ class NodeGroup:
         for event in update.events:
             if isinstance(event, events.Fault) and event.kind == "node_lost":
                 self.lose(node, NodeLost(event.message))
+                self._agentless.add(node)
             yield dataclasses.replace(event, time=event.time + offset)
 
     def poll(self, wait: float) -> list[events.Event]:

@@ -1,5 +1,6 @@
 """When a run's output is copied between its nodes and its folder, and what a failed copy means."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,7 @@ from bireme_jobs.wording import listing
 from bireme_launcher.controller.context import RunContext
 from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.protocol.calls import Endpoint, in_thread
+from bireme_launcher.protocol.files import Discard
 from bireme_launcher.protocol.launch import Gathered
 from bireme_launcher.store import events, layout
 
@@ -87,37 +89,40 @@ class OutputKeeper:
         nodes, errors = self._nodes, dict[int, ClusterError]()
         if (shared := self._shared) is None:
             return False
-        attempt, aside = self._context.attempt, False
+        spools, attempt, aside = nodes.spools(), self._context.attempt, False
+        reached, gone = self._reach(nodes.live) | spools, nodes.lost - spools.keys()
         with self._turn:
-            if not done and any(map(shared.depends_on, nodes.lost)):
-                aside = shared.set_aside(self._reach(nodes.live), str(attempt))
+            if gone and not done and shared.depends_on(reached, gone):
+                aside = shared.set_aside(reached, str(attempt))
             else:
-                errors |= self._note(shared.gather(self._reach(nodes.live), together=False))
+                errors |= self._note(shared.gather(reached, together=False))
         for node in [node for node, error in errors.items() if isinstance(error, NodeLost)]:
             nodes.lose(node, errors.pop(node))
+            gone.add(node)
+        for node in spools.keys() - errors.keys():
+            with contextlib.suppress(ClusterError):
+                spools[node].ask(Discard())
         if done:
-            errors |= dict.fromkeys(nodes.lost, ClusterError("the node was lost."))
-        elif nodes.lost:
+            errors |= dict.fromkeys(gone, ClusterError("the node was lost."))
+        elif gone:
             others = (
                 " What the other nodes wrote since then may be half of a checkpoint, so it is in "
                 f"{layout.SET_ASIDE}/{attempt} in the run's folder."
             )
-            self._context.warn(self._losses() + others * aside)
+            self._context.warn(self._losses(gone) + others * aside)
         nodes.keeping = set(errors)
         for node, error in errors.items():
-            place, full = (
-                (nodes.grants[node].host, nodes.folders[node]),
-                isinstance(error, DiskError),
-            )
+            place = (nodes.grants[node].host, nodes.folders[node])
+            full = isinstance(error, DiskError)
             self._context.recorder.record(events.Stranded(*place, error.message, full, node))
         return bool(errors)
 
-    def _losses(self) -> str:
-        hosts = listing([self._nodes.grants[node].host for node in sorted(self._nodes.lost)])
-        seconds = self._nodes.lost_at - self._copied
+    def _losses(self, gone: Iterable[int]) -> str:
+        hosts = listing([self._nodes.grants[node].host for node in sorted(gone)])
+        seconds = max(0.0, self._nodes.lost_at - self._copied)
         return (
-            f"$BIREME_OUTPUT was last copied from {hosts} {max(seconds, 0):.0f} s before we gave "
-            "it up, and lacks anything later."
+            f"$BIREME_OUTPUT was last copied from {hosts} {seconds:.0f} s before we gave it up, "
+            "and lacks anything that it wrote later."
         )
 
     def _note(self, gathered: Gathered) -> Mapping[int, ClusterError]:

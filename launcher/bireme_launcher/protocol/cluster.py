@@ -44,6 +44,14 @@ class ToNode(Call[R]):
     call: Call[R]
 
 
+class ToSpool(Call[R]):
+    """Pass a call of `protocol.files` to a run's folder on a node where it has no agent."""
+
+    host: str
+    folder: str
+    call: Call[R]
+
+
 class Release(Call[None]):
     # Cut off from the cluster, Ray retries for minutes; it then frees all that was ours.
     timeout = 3

@@ -81,3 +81,7 @@ class WriteFiles(Call[None]):
 
 class Accept(Call[None]):
     offer: Offer
+
+
+class Discard(Call[None]):
+    """Delete the whole of a run's folder that no agent or controller is using."""

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import resource
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -153,8 +153,8 @@ class SharedOutput(Protocol):
     def spread(self, nodes: Mapping[int, Endpoint]) -> Mapping[int, ClusterError]:
         """Give them what the others wrote. Returns the error of each that did not get it."""
 
-    def depends_on(self, node: int) -> bool:
-        """Whether the others' latest writes may be of no use without this node's."""
+    def depends_on(self, nodes: Mapping[int, Endpoint], lost: Collection[int]) -> bool:
+        """Whether their latest writes may be of no use without those of the lost nodes."""
 
     def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> bool:
         """Keep their latest writes out of the output, under `name`. Whether there were any."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from bireme_jobs.errors import DiskError
+from bireme_jobs.errors import ClusterError, DiskError
 from bireme_launcher.protocol import files as calls
 from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.files import Change, Item, Listing, Span
@@ -81,6 +81,8 @@ class Files(Service):
     @calls.ListChanges.handler
     def _changes(self, call: calls.ListChanges) -> Mapping[str, Change]:
         root, held = self.root / call.folder, Drafts(self._ours("held", call.folder))
+        if not self.root.is_dir():  # it must not pass for one in which everything was deleted
+            raise ClusterError(f"{self.root} is gone.")
         with self._lock:
             known, now = self._known(call.folder), tree.scan(root)
             paths = {p for p in known.keys() | now.keys() if known.get(p) != now.get(p)}
@@ -152,6 +154,11 @@ class Files(Service):
     def _accept(self, call: calls.Accept) -> None:
         with self._lock:
             self._apply(call.offer.folder, self._due(call.offer))
+
+    @calls.Discard.handler
+    def _discard(self, call: calls.Discard) -> None:
+        if self.root.parent.name in ("runs", "spools"):
+            remove(self.root)
 
     def _apply(self, folder: str, due: Mapping[str, Item | None]) -> None:
         root, drafts = self.root / folder, Drafts(self._ours("incoming", folder))

@@ -4,8 +4,9 @@ import contextlib
 import filecmp
 import functools
 import os
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from bireme_launcher.workspace.files import Drafts, Files
 Changes = Mapping[str, Change]
 
 _LISTINGS = 4
+_SHARD = re.compile(r"(?i)(rank|shard|part)[-_.=]?0|\.distcp$")
 
 
 class CopiedOutput(SharedOutput):
@@ -63,8 +65,23 @@ class CopiedOutput(SharedOutput):
         _answers({n: nodes[n].submit(Agree(layout.OUTPUT, agreed[n])) for n in agreed}, {})
         return Gathered(errors, tuple(clashes))
 
-    def depends_on(self, node: int) -> bool:
-        return node in self._owing or self._wrote[node] > 1
+    def depends_on(self, nodes: Mapping[int, Endpoint], lost: Collection[int]) -> bool:
+        if any(node in self._owing or self._wrote[node] > 1 for node in lost):
+            return True
+        # It may have been lost within the first checkpoint, before we saw it write.
+        paths = {
+            (node, path)
+            for node, changes in self._list(nodes, {}).items()
+            for path, (_, item) in changes.items()
+            if item and item.kind == "file"
+        }
+        theirs = {_shape(path) for path, owner in self._owners.items() if owner in lost}
+        shapes = Counter(_shape(path) for path in {path for _, path in paths})
+        writers = Counter(shape for _, shape in {(node, _shape(path)) for node, path in paths})
+        return any(
+            shape in theirs or _SHARD.search(shape) or min(names, writers[shape]) > 1
+            for shape, names in shapes.items()
+        )
 
     def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> bool:
         changes = self._list(nodes, {})
@@ -154,6 +171,11 @@ class CopiedOutput(SharedOutput):
     def _follows(self, node: int, path: str, before: Item | None) -> bool:
         """Whether the node's change is to the very file that is here."""
         return self._owners.get(path) == node or tree.item_at(self._root, path) == before
+
+
+def _shape(path: str) -> str:
+    """The same for all shards of a checkpoint, and for all checkpoints."""
+    return re.sub(r"\d+", "0", path)
 
 
 def _apart(node: int, path: str) -> str:

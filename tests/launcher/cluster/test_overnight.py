@@ -88,13 +88,25 @@ def test_what_a_lost_node_had_finished_writing_is_there_after_the_restart(cluste
     process = user.start(job(user, command, max_restarts=1))
     wait_until(lambda: len(on_head(cluster, "shard-?")) == 3)
     assert not on_head(cluster, "shard-half*")
-    cluster.nodes[1].kill("ray::RayAgent")
+    cluster.nodes[1].power_off()
+    cluster.nodes[1].start_ray(cluster.head)
     result = user.bireme.finish(process, code=0).json
     assert [sorted(log.split()) for log in user.logs(result)] == [
         ["host-1", "host-2", "host-3"]
     ] * 3
     assert result["attempts"][0]["failure"]["kind"] == "node_lost"
     assert any("last copied from 10.77.0.2" in warning for warning in result["warnings"])
+
+
+def test_a_node_that_only_lost_its_agent_loses_no_write(cluster, user):
+    command = (
+        "cd $BIREME_OUTPUT; [ $BIREME_ATTEMPT = 0 ] || exec cat shard-*; "
+        "exec 3> shard-$BIREME_INDEX; hostname >&3; echo started; sleep 1000"
+    )
+    process = user.start(job(user, command, max_restarts=1))
+    cluster.nodes[1].kill("ray::RayAgent")
+    logs = user.logs(user.bireme.finish(process, code=0).json)
+    assert [sorted(log.split()) for log in logs] == [["host-1", "host-2", "host-3"]] * 3
 
 
 def break_link(cluster, user, process, news):
@@ -124,7 +136,7 @@ def test_a_bisect_waits_for_the_link_and_loses_no_run(cluster, user):
     break_link(cluster, user, process, "the cluster to answer again")
     result = user.bireme.finish(process, code=0).json
     assert result["culprits"][0]["value"] == "5"
-    assert {run["verdict"] for run in result["history"]} == {"good", "bad"}
+    assert {run["verdict"] for run in result["history"]} == {"pass", "fail"}
 
 
 def test_ctrl_c_without_a_link_returns_and_stops_the_run_once_it_is_back(cluster, user):
@@ -141,16 +153,17 @@ def test_ctrl_c_without_a_link_returns_and_stops_the_run_once_it_is_back(cluster
 
 
 @pytest.mark.parametrize("where", ["laptop", "head"])
-def test_output_that_does_not_fit_is_a_failure_until_it_is_fetched(cluster, user, where):
+def test_output_that_does_not_fit_is_no_success_until_it_is_fetched(cluster, user, where):
     host = getattr(cluster, where)
     folder = cluster.mount / ("home" if where == "laptop" else ".cache/bireme/host-1/runs")
     host.sh(f"mkdir -p {folder}; mount -t tmpfs -o size=4m,mode=700 none {folder}")
     try:
         spec = job(user, "head -c 9000000 /dev/zero > $BIREME_OUTPUT/model", 1, max_restarts=1)
         spec["roles"]["trainer"]["resources"] = {"gpus": 1, "gpu_type": "P40"}
-        result = user.run(spec, code=3)
-        assert (result["failure"]["kind"], result["restarts"]) == ("disk_full", 0)
+        # What the head has no room for is fetched from the node itself.
+        result = user.run(spec, code=3 if where == "laptop" else 0)
         if where == "laptop":
+            assert (result["failure"]["kind"], result["restarts"]) == ("disk_full", 0)
             assert user.bireme("status", "--json", code=0).json["state"] == "failed"
             assert "still on" in user.bireme("resume", "last", code=3).stderr
             host.sh(f"mount -o remount,size=40m {folder}")

@@ -115,9 +115,27 @@ def test_no_marker_is_taken_without_the_shard_of_a_node_that_is_lost(job, tmp_pa
     job.nodes[1].before[ReadFiles] = lose
     assert job.gather().errors.keys() == {1}
     assert texts(job.home) == {}
-    assert [job.shared.depends_on(node) for node in (1, 2)] == [True, False]
+    assert [job.shared.depends_on({0: job.nodes[0]}, [n]) for n in (1, 2)] == [True, False]
     assert job.shared.set_aside({0: job.nodes[0]}, "3")
     assert texts(tmp_path / "home/set-aside/3") == {"latest": "200"}
+
+
+@pytest.mark.parametrize(
+    ("copied", "latest", "depends"),
+    [
+        ({}, {0: "model.pt"}, False),
+        ({2: "config.json"}, {0: "model.pt", 1: "model.pt"}, False),
+        ({2: "10/table2.bin"}, {0: "20/table0.bin"}, True),
+        ({}, {0: "20/table0.bin", 1: "20/table1.bin"}, True),
+        ({}, {0: "20/__0_0.distcp"}, True),
+    ],
+)
+def test_a_first_checkpoint_is_known_to_be_sharded_by_its_files(job, copied, latest, depends):
+    for files in (copied, latest):
+        job.gather()
+        for node, path in files.items():
+            job.nodes[node].write(path, "")
+    assert job.shared.depends_on({n: job.nodes[n] for n in (0, 1)}, [2]) is depends
 
 
 def test_no_marker_is_taken_without_a_shard_that_was_written_between_two_answers(job):

@@ -72,12 +72,10 @@ class Retire(Call[None]):
 
 
 class ToRunFolder(Call[R]):
-    """Pass a call to the node that has a run's folder."""
+    """Pass a call to a run's folder on the head."""
 
     location: RemoteLocation
     call: Call[R]
-    # A new head may have the old one's disk, at another address.
-    on_head: bool = True
 
 
 @dataclass(frozen=True)
@@ -101,17 +99,9 @@ class ReadGrowing(Call[list[bytes]]):
     spans: Sequence[Span]
 
 
-class HasOutput(Call[bool]):
-    pass
-
-
 class StopRun(Call[None]):
     now: bool = False
 
 
 class RequestStacks(Call[None]):
-    pass
-
-
-class DeleteRun(Call[None]):
     pass

@@ -12,6 +12,7 @@ import ray
 from bireme_jobs.errors import BiremeError
 from bireme_launcher.cluster.ray_cluster import RayCluster
 from bireme_launcher.cluster.remote import calls
+from bireme_launcher.cluster.remote.visits import Visits
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.controller import Controller
 from bireme_launcher.controller.stopping import StopRequest
@@ -26,6 +27,15 @@ from bireme_launcher.workspace.shipped import Shipped
 # With nothing to run and no call for this long, it gives up its nodes and ends. A command that
 # comes back later gets a new one.
 _IDLE = 60.0
+
+
+class _FromTheHead(RayCluster):
+    def __init__(self) -> None:
+        super().__init__()
+        self._visits = Visits()
+
+    def parts(self) -> Sequence[Service]:
+        return (self._visits,)
 
 
 class ControllerActor(Service):
@@ -63,7 +73,7 @@ class ControllerActor(Service):
 
     def _allocated(self, call: calls.Admit) -> Allocation:
         self._allocation = self._allocation or Allocation(
-            functools.cache(RayCluster),
+            functools.cache(_FromTheHead),
             exclusive=call.exclusive,
             wait_for_nodes=call.wait_for_nodes,
         )

@@ -108,8 +108,9 @@ class Driver(Service):
             raise explain(self._address, error) from error
         from bireme_launcher.cluster.ray_cluster import RayCluster
         from bireme_launcher.cluster.remote.hosted_runs import HostedRuns
+        from bireme_launcher.cluster.remote.visits import Visits
 
-        self._parts = (RayCluster(), HostedRuns())
+        self._parts = (RayCluster(), HostedRuns(), Visits())
 
     def disconnect(self) -> None:
         if self._parts:

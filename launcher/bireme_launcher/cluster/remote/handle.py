@@ -10,6 +10,8 @@ from bireme_launcher.cluster.remote.calls import RemoteLocation, Unreachable
 from bireme_launcher.cluster.remote.route import GaveUp
 from bireme_launcher.cluster.remote.run_folder import growing
 from bireme_launcher.protocol.calls import Endpoint, Relay
+from bireme_launcher.protocol.cluster import ToSpool
+from bireme_launcher.protocol.files import Discard
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.files import Journal, read_json, write_bytes, write_json
@@ -30,8 +32,11 @@ class RemoteHandle:
         record = read_json(self._entry.path / layout.AWAY)
         return from_plain(RemoteLocation, record) if record else None
 
-    def reach(self, location: RemoteLocation, *, on_head: bool = True) -> Endpoint:
-        return Relay(self._route, lambda call: calls.ToRunFolder(location, call, on_head))
+    def reach(self, location: RemoteLocation) -> Endpoint:
+        return Relay(self._route, lambda call: calls.ToRunFolder(location, call))
+
+    def _spool(self, place: events.Stranded) -> Endpoint:
+        return Relay(self._route, lambda call: ToSpool(place.host, place.folder, call))
 
     def stop(self, *, now: bool = False) -> None:
         if (location := self._location()) and not location.ended:
@@ -111,13 +116,10 @@ class RemoteHandle:
                         self._fetch_part(place.node, place)
 
     def _fetch_part(self, node: int, place: events.Stranded) -> None:
-        spool = self.reach(RemoteLocation("", place.folder, place.host), on_head=False)
-        # A spool that is gone would pass for one in which everything was deleted.
-        if not spool.ask(calls.HasOutput()):
-            return
+        spool = self._spool(place)
         if not CopiedOutput(self._entry.path).gather({node: spool}, together=False).errors:
             self._record(events.Recovered(place.host, place.folder))
-            spool.ask(calls.DeleteRun())
+            spool.ask(Discard())
 
     def _record(self, event: events.Event) -> None:
         Journal(self._entry.path / layout.EVENTS).append(events.to_record(event), durable=True)
@@ -129,12 +131,12 @@ class RemoteHandle:
             (self._entry.path / layout.AWAY).unlink()
         if all(place.node is not None for place in history.stranded.values()):
             with contextlib.suppress(ClusterError):
-                self.reach(location).ask(calls.DeleteRun())
+                self.reach(location).ask(Discard())
 
     def discard(self) -> None:
         """Delete what the cluster still keeps of a run that has ended."""
-        if self._location():
+        if location := self._location():
             for place in read_history(self._entry).stranded.values():
-                there = RemoteLocation("", place.folder, place.host)
                 with contextlib.suppress(ClusterError):
-                    self.reach(there, on_head=place.node is None).ask(calls.DeleteRun())
+                    there = self.reach(location) if place.node is None else self._spool(place)
+                    there.ask(Discard())

@@ -7,7 +7,6 @@ from bireme_launcher.cluster.remote import calls
 from bireme_launcher.protocol.calls import Call
 from bireme_launcher.store import layout
 from bireme_launcher.store.entry import Entry
-from bireme_launcher.store.files import remove
 from bireme_launcher.workspace import transfer, tree
 from bireme_launcher.workspace.files import Files
 
@@ -48,10 +47,6 @@ class RunFolder(Files):
     def _read_growing(self, call: calls.ReadGrowing) -> list[bytes]:
         return transfer.read(self.root, call.spans)
 
-    @calls.HasOutput.handler
-    def _has_output(self, call: calls.HasOutput) -> bool:
-        return (self.root / layout.OUTPUT).is_dir()
-
     @calls.StopRun.handler
     def _stop(self, call: calls.StopRun) -> None:
         if entry := Entry.open(self.root):
@@ -61,11 +56,6 @@ class RunFolder(Files):
     def _stacks(self, call: calls.RequestStacks) -> None:
         if entry := Entry.open(self.root):
             entry.request_stacks()
-
-    @calls.DeleteRun.handler
-    def _delete(self, call: calls.DeleteRun) -> None:
-        if self.root.parent.name in ("runs", "spools"):
-            remove(self.root)
 
 
 def visit(folder: str, call: Call[object]) -> object:
