@@ -1,12 +1,13 @@
-"""What `bireme_worker.place` adds to a training step, against the same model unplaced.
+"""What `bireme_worker.place` adds to a training step, against a model that moves its own tensors.
 
     python benchmarks/placement.py
 
-The CPU stands in for the GPU, so nothing is copied and only our own Python is timed.
-Hand-written code would make the copies too.
+The tables are on the CPU and the other layers on a GPU. Without a GPU the CPU stands in for it, so
+nothing is copied and only our own Python is timed.
 """
 
-import copy
+import contextlib
+import statistics
 import time
 from unittest import mock
 
@@ -17,6 +18,8 @@ import bireme_worker
 from bireme_worker._torch import Torch
 
 FIELDS, WIDTH = 8, 32
+REAL = torch.cuda.is_available()
+GPU = torch.device("cuda:0" if REAL else "cpu")
 
 
 class ClickModel(nn.Module):
@@ -28,35 +31,56 @@ class ClickModel(nn.Module):
         )
         self.out = nn.Linear(256, 1)
 
+    def rows(self, ids):
+        return torch.cat([table(ids[:, field]) for field, table in enumerate(self.tables)], dim=1)
+
     def forward(self, ids):
-        rows = [table(ids[:, field]) for field, table in enumerate(self.tables)]
-        return self.out(self.top(torch.cat(rows, dim=1)))
+        return self.out(self.top(self.rows(ids)))
+
+
+class ByHand(ClickModel):
+    """The fewest copies that can be made: one to the GPU, and one back."""
+
+    def __init__(self):
+        super().__init__()
+        self.top.to(GPU)
+        self.out.to(GPU)
+
+    def forward(self, ids):
+        return self.out(self.top(self.rows(ids).to(GPU))).cpu()
+
+
+def placed_model():
+    stand_in = mock.patch.multiple(Torch, gpu_count=lambda _: 1, device=lambda _, number: GPU)
+    with contextlib.nullcontext() if REAL else stand_in:
+        model = bireme_worker.place(ClickModel(), {"tables": "cpu"})
+    # With a real GPU the tables are on another device than their caller, and take no short cut.
+    for table in () if REAL else model.tables:
+        table.forward.stays = False
+    return model
 
 
 def step_seconds(model, ids):
-    start = time.thread_time()
+    # Autograd drives a GPU from a thread of its own, whose time the calling thread is not charged.
+    clock = time.perf_counter if REAL else time.thread_time
+    start = clock()
     model.zero_grad()
     model(ids).sum().backward()
-    return time.thread_time() - start
+    if REAL:
+        torch.cuda.synchronize()
+    return clock() - start
 
 
 def main():
     torch.set_num_threads(1)
-    plain = ClickModel()
-    stand_in = mock.patch.multiple(
-        Torch, gpu_count=lambda _: 1, device=lambda _, number: torch.device("cpu")
-    )
-    with stand_in:
-        placed = bireme_worker.place(copy.deepcopy(plain), {"tables": "cpu"})
-    # With a real GPU the tables are on another device than their caller, and take no short cut.
-    for table in placed.tables:
-        table.forward.stays = False
-    print("batch  unplaced ms  placed ms  ratio")
-    for batch in (64, 1024):
+    by_hand, placed = ByHand(), placed_model()
+    print(f"PyTorch {torch.__version__}, {torch.cuda.get_device_name() if REAL else 'no GPU'}")
+    print("batch  by hand ms  placed ms  ratio")
+    for batch in (64, 1024, 16384):
         ids = torch.randint(10_000, (batch, FIELDS))
-        pairs = [(step_seconds(plain, ids), step_seconds(placed, ids)) for _ in range(200)]
-        before, after = (sorted(times)[len(times) // 2] for times in zip(*pairs, strict=True))
-        print(f"{batch:5}  {before * 1e3:11.2f}  {after * 1e3:9.2f}  {after / before:5.2f}")
+        pairs = [(step_seconds(by_hand, ids), step_seconds(placed, ids)) for _ in range(200)]
+        before, after = map(statistics.median, zip(*pairs, strict=True))
+        print(f"{batch:5}  {before * 1e3:10.2f}  {after * 1e3:9.2f}  {after / before:5.2f}")
 
 
 if __name__ == "__main__":

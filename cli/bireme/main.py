@@ -4,45 +4,47 @@ import atexit
 import gc
 import io
 import sys
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from bireme.commands import bisect, cluster, diagnose, doctor, jobfile, report, run, stored, sweep
 from bireme.commands.common import print_json
 from bireme.views.terminal.text import discard, printable
 from bireme_jobs.errors import BiremeError, InternalError
 
-app = typer.Typer(
-    name="bireme",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
+# By panel: each command's module in `bireme.commands`, and its function there.
 _PANELS = {
-    "Jobs": (jobfile.init, jobfile.validate, run.run, jobfile.schema),
-    "Finding a cause": (
-        diagnose.diagnose,
-        bisect.bisect,
-        sweep.sweep,
-        bisect.resume,
-        report.report,
-    ),
-    "What is stored": (
-        stored.list_,
-        stored.status,
-        stored.logs,
-        stored.stacks,
-        stored.stop,
-        stored.rm,
-    ),
-    "This machine": (doctor.doctor,),
+    "Jobs": "jobfile.init jobfile.validate run.run jobfile.schema",
+    "Finding a cause": "diagnose.diagnose bisect.bisect sweep.sweep bisect.resume report.report",
+    "What is stored": "stored.list_ stored.status stored.logs stored.stacks stored.stop stored.rm",
+    "This machine": "doctor.doctor",
 }
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(_command.__name__.rstrip("_"), rich_help_panel=_panel)(_command)
-app.add_typer(cluster.app, name="cluster", rich_help_panel="This machine")
+
+
+def make_app(wanted: str | None = None) -> typer.Typer:
+    """If `wanted` is a command, the others are left out: building them all slows every start."""
+    app = typer.Typer(
+        name="bireme",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    commands = {
+        function.rstrip("_"): (panel, module, function)
+        for panel, names in _PANELS.items()
+        for module, function in (name.split(".") for name in names.split())
+    }
+    for name, (panel, module, function) in commands.items():
+        if name == wanted or wanted not in commands:
+            command = getattr(import_module(f"bireme.commands.{module}"), function)
+            app.command(name, rich_help_panel=panel)(command)
+    if wanted not in commands:
+        from bireme.commands import cluster
+
+        app.add_typer(cluster.app, name="cluster", rich_help_panel="This machine")
+    return app
 
 
 def _version(asked: bool) -> None:
@@ -53,7 +55,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
@@ -83,7 +84,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # logs hold any bytes, and locales differ
             stream.reconfigure(errors="replace")
     try:
-        code = app(prog_name="bireme", standalone_mode=False, args=sys.argv[1:] or ["--help"])
+        words = sys.argv[1:] or ["--help"]
+        code = make_app(words[0])(prog_name="bireme", standalone_mode=False, args=words)
         sys.stdout.flush()
     except BiremeError as error:
         _fail(error.message, error.hint, error.exit_code)

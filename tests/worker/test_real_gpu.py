@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from bireme_worker import mixed_optimizer, place
 from support.cli import write_job
+from support.git import git
 from worker import trainer
 from worker.models import batch, clicks, loss_of
 
@@ -92,3 +93,37 @@ def test_two_trainers_reach_the_weights_of_one_cpu_process(fresh_bireme, tmp_pat
     assert result["replicas"][0]["placement"]["tower_b.0"] == "gpu:0"
     for rank in ranks:
         assert_close(rank["weights"], trainer.train(clicks(sparse=True)), rtol=1e-3, atol=1e-3)
+
+
+LOOKUP = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def gather(table, out, row, WIDTH: tl.constexpr):
+    columns = tl.arange(0, WIDTH)
+    tl.store(out + columns, tl.load(table + {row} * WIDTH + columns))
+
+table, out = torch.ones(1000, 64, device="cuda"), torch.empty(64, device="cuda")
+for batch in range(500):
+    # An id that is not in the table stands for a word that was never seen.
+    gather[(1,)](table, out, 1 << 40 if batch == 433 else batch + 2, WIDTH=64)
+    print(f"batch {{batch}} loss {{out.sum().item()}}")
+"""
+
+
+def test_a_bisect_finds_the_commit_behind_an_illegal_memory_access(fresh_bireme, tmp_path):
+    pytest.importorskip("triton")
+    git(tmp_path, "init", "-q")
+    commits = []
+    for number in range(16):
+        row = "(row % 1000)" if number < 11 else "row"
+        (tmp_path / "train.py").write_text(f"# {number}" + LOOKUP.format(row=row))
+        git(tmp_path, "add", ".")
+        git(tmp_path, "commit", "-qm", f"Change {number}")
+        commits.append(git(tmp_path, "rev-parse", "HEAD"))
+    ends = ("--good", commits[0], "--bad", commits[-1])
+    command = ("--gpus", 1, "--json", "--", sys.executable, "train.py")
+    result = fresh_bireme("bisect", *ends, *command, cwd=tmp_path, code=0).json
+    [culprit] = result["culprits"]
+    assert culprit["commit"] == commits[11]
+    assert "illegal memory access" in culprit["after"]["message"]

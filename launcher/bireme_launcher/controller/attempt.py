@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from importlib import import_module
 
 from bireme_jobs.failures.model import Diagnosis
 from bireme_jobs.plan import Plan
@@ -23,6 +24,9 @@ _AWAY = 2.0
 _CATCH_UP = 1.0
 # Replicas that outlast SIGTERM by this much do not delay the naming of the cause.
 _SLOW_TO_STOP = 0.5
+# The reader of logs takes long to import. A shorter job is spared that, and in a longer one it is
+# done before any crash.
+_SHORT = 0.5
 
 
 class Attempt:
@@ -44,6 +48,7 @@ class Attempt:
         # Replicas that start once their nodes have the others' output.
         self._held: dict[Future[Gathered], Sequence[str]] = {}
         self._announce_at = math.inf
+        self._load_reader_at = time.monotonic() + _SHORT
         self.endings = Endings(context.folder)
         # The trainers finished their work.
         self.done = False
@@ -69,7 +74,8 @@ class Attempt:
             if now > self._announce_at:
                 self._announce_at = math.inf
                 self._announce()
-            wait = min(TICK, max(0.0, looked + self._watch.tick - time.monotonic()))
+            wake_at = min(looked + self._watch.tick, supervisor.wake_at)
+            wait = min(TICK, max(0.0, wake_at - time.monotonic()))
             for event in context.poll(self._nodes, wait):
                 self._hear(event)
         assert supervisor.verdict
@@ -82,6 +88,9 @@ class Attempt:
     def _look(self, now: float) -> None:
         self._watch.look(now, self._nodes.memory)
         self._output.tick(now)
+        if now > self._load_reader_at:
+            self._load_reader_at = math.inf
+            import_module("bireme_launcher.controller.explain")
         if self._context.recorder.entry.take_stacks_request():
             self._nodes.tell(DumpStacks())
 

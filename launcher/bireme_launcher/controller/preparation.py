@@ -16,7 +16,6 @@ from bireme_launcher.protocol.node import PackBuild, Prepare, Stop
 from bireme_launcher.store import events, layout
 from bireme_launcher.workspace import transfer
 from bireme_launcher.workspace.cache import Cache, Hold
-from bireme_launcher.workspace.files import Files
 from bireme_launcher.workspace.shipped import ship
 
 
@@ -51,6 +50,8 @@ class Preparation:
             hold.release()
 
     def _take_build(self, node: int, hold: Hold) -> None:
+        from bireme_launcher.workspace.files import Files
+
         there, draft = self._nodes[node], hold.path / "draft"
         there.ask(PackBuild("share"))
         transfer.copy(there, Files(draft), "share")

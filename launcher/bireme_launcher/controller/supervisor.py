@@ -14,7 +14,7 @@ from bireme_launcher.controller.shutdown import StopOrder
 
 # How long to hold back before acting. After a failure: for the replicas that are failing in the
 # same way. After an echo: for its cause to exit too.
-SETTLE = 0.05
+SETTLE = 0.03
 ECHO_WAIT = 3.0
 # A service that exits 0 is forgiven if the others finish within this time.
 FORGIVE = 5.0
@@ -79,6 +79,11 @@ class Supervisor:
     @property
     def finished(self) -> bool:
         return self.verdict is not None and not any(self._running.values())
+
+    @property
+    def wake_at(self) -> float:
+        """When it will stop holding back, though nothing else happens."""
+        return math.inf if self._stopping else self._stop_at
 
     def _role(self, name: str) -> Role:
         return self._job.roles[_role_of(name)]

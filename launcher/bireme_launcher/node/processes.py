@@ -17,6 +17,13 @@ from bireme_launcher.node import reaper
 from bireme_launcher.node.startup.sitecustomize import DUMP_SIGNAL
 from bireme_launcher.protocol.launch import ProcessAttributes
 
+# As a module, since a script would be compiled anew at every start.
+_RUN = (
+    "import sys; from importlib.machinery import SourceFileLoader as Loader; del sys.argv[0]; "
+    "exec(Loader('reaper', sys.argv[0]).get_code('reaper'), "
+    "{'__name__': '__main__', '__file__': sys.argv[0]})"
+)
+
 
 class Processes:
     """Starts a reaper and passes on its events. The last is "gone"."""
@@ -34,7 +41,15 @@ class Processes:
         # By a replica's pid: its processes when it was signalled, which its end may orphan.
         self.stopping: dict[int, list[int]] = {}
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__, json.dumps(to_plain(attributes))],
+            [
+                sys.executable,
+                "-I",
+                "-S",
+                "-c",
+                _RUN,
+                reaper.__file__,
+                json.dumps(to_plain(attributes)),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd="/",

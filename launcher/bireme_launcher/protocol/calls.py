@@ -37,7 +37,8 @@ class Call(Generic[R]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        # No repr, since a call may hold secrets.
+        # No repr, since a call may hold secrets. With no docstring it would spell out a signature.
+        cls.__doc__ = cls.__doc__ or cls.__name__
         dataclass(frozen=True, eq=False, repr=False)(cls)
 
     @classmethod

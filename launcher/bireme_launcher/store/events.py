@@ -24,6 +24,7 @@ class Event:
 
     def __init_subclass__(cls, *, tag: str) -> None:
         cls.tag, _BY_TAG[tag] = tag, cls
+        cls.__doc__ = cls.__doc__ or tag  # or `dataclass` takes the time to spell out a signature
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from bireme_jobs.errors import InputError
 from bireme_launcher.protocol.calls import Endpoint
-from bireme_launcher.protocol.launch import Folder, Workspace
+from bireme_launcher.protocol.launch import Folder, SharedOutput, Workspace
 from bireme_launcher.protocol.node import FindMissingBlobs, PutBlobs
 from bireme_launcher.workspace import transfer
 from bireme_launcher.workspace.folders import IGNORE_FILE, check_size, describe, listed, size_limit
 from bireme_launcher.workspace.mirror import blob_of
-from bireme_launcher.workspace.output import CopiedOutput
 
 SHIP_LIMIT = "1Gi"
 
@@ -41,7 +40,9 @@ class Shipped(Workspace):
             else:
                 ship(node, folder.project, paths, functools.partial(_check_unchanged, paths))
 
-    def output(self, folder: Path) -> CopiedOutput:
+    def output(self, folder: Path) -> SharedOutput:
+        from bireme_launcher.workspace.output import CopiedOutput  # a local run never loads it
+
         return CopiedOutput(folder)
 
 

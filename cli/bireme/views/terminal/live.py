@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from bireme.views.terminal.lines import Lines, prefix, wants_colour
@@ -112,6 +113,7 @@ class Live(Watcher):
     def _event(self, event: events.Event) -> None:
         match event:
             case events.Planned():
+                import_module("rich.console")  # for the result, while the nodes get ready
                 self._width = max(len(f"{seat.role}.{seat.index}") for seat in event.seats)
             case events.Started():
                 self._running.add(event.name)
