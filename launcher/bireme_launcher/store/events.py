@@ -6,7 +6,7 @@ Their tags and fields are a stored format: add to them, with defaults, but chang
 import time as clock
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 from bireme_jobs.errors import BiremeError, DiskError, NodeLost
 from bireme_jobs.failures.model import Diagnosis, LostChild
@@ -16,18 +16,34 @@ from bireme_launcher.result import ERRORS, GpuUse, Host, Layer, State
 _BY_TAG: dict[str, type["Event"]] = {}
 
 
-@dataclass(frozen=True)
-class Event:
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class _Recorded:
+    """Makes each subclass a frozen dataclass, with as little generated code as will do.
+
+    Every command imports them all, and `dataclass` compiles each method that it adds.
+    """
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ or cls.__name__
+        dataclass(frozen=True, eq=False, repr=False)(cls)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({vars(self)})"
+
+
+class Event(_Recorded):
     tag: ClassVar[str]
     # Seconds since the epoch.
     time: float = field(default_factory=clock.time, kw_only=True)
 
     def __init_subclass__(cls, *, tag: str) -> None:
         cls.tag, _BY_TAG[tag] = tag, cls
-        cls.__doc__ = cls.__doc__ or tag  # or `dataclass` takes the time to spell out a signature
+        super().__init_subclass__()
 
 
-@dataclass(frozen=True)
 class Waiting(Event, tag="waiting"):
     reason: str
 
@@ -40,32 +56,27 @@ class ReplicaAssignment:
     gpus: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class Planned(Event, tag="planned"):
     seats: tuple[ReplicaAssignment, ...]
     hosts: tuple[Host, ...]
     commit: str | None = None
 
 
-@dataclass(frozen=True)
 class Prepared(Event, tag="prepared"):
     node: int
     ready: bool
 
 
-@dataclass(frozen=True)
 class Attempted(Event, tag="attempted"):
     attempt: int
     # The one replica that starts again. None: all of them.
     replica: str | None = None
 
 
-@dataclass(frozen=True)
 class Resumed(Event, tag="resumed"):
     """A run that had ended, or whose controller died, goes on."""
 
 
-@dataclass(frozen=True)
 class Delayed(Event, tag="delayed"):
     """A restart waits out `restart_delay`."""
 
@@ -73,19 +84,16 @@ class Delayed(Event, tag="delayed"):
     replica: str | None = None
 
 
-@dataclass(frozen=True)
 class Started(Event, tag="started"):
     """`name` is a replica's, such as "trainer.0", or a setup's, such as "setup@0"."""
 
     name: str
 
 
-@dataclass(frozen=True)
 class Ready(Event, tag="ready"):
     name: str
 
 
-@dataclass(frozen=True)
 class Measured(Event, tag="measured"):
     name: str
     metric: str
@@ -97,13 +105,11 @@ class Measured(Event, tag="measured"):
     called: bool = False
 
 
-@dataclass(frozen=True)
 class Placed(Event, tag="placed"):
     name: str
     layers: tuple[Layer, ...]
 
 
-@dataclass(frozen=True)
 class Dumping(Event, tag="dumping"):
     """Its stacks follow in the log."""
 
@@ -111,13 +117,11 @@ class Dumping(Event, tag="dumping"):
     log_size: int
 
 
-@dataclass(frozen=True)
 class Stopping(Event, tag="stopping"):
     name: str
     log_size: int
 
 
-@dataclass(frozen=True)
 class Saving(Event, tag="saving"):
     """It is given time to stop, since it is writing this file."""
 
@@ -125,7 +129,6 @@ class Saving(Event, tag="saving"):
     file: str
 
 
-@dataclass(frozen=True)
 class Killed(Event, tag="killed"):
     """It was sent SIGKILL."""
 
@@ -136,7 +139,6 @@ class Killed(Event, tag="killed"):
     handled: bool
 
 
-@dataclass(frozen=True)
 class Cut(Event, tag="cut"):
     """We ended it while it was writing these files."""
 
@@ -146,7 +148,6 @@ class Cut(Event, tag="cut"):
     sure: bool
 
 
-@dataclass(frozen=True)
 class Exited(Event, tag="exited"):
     name: str
     exit_code: int
@@ -158,7 +159,6 @@ class Exited(Event, tag="exited"):
     lost_child: LostChild | None = None
 
 
-@dataclass(frozen=True)
 class Fault(Event, tag="fault"):
     """Something other than the job ended the attempt: the cluster, a disk, bad input or our bug."""
 
@@ -178,17 +178,14 @@ class Fault(Event, tag="fault"):
         return self.kind not in ERRORS
 
 
-@dataclass(frozen=True)
 class Swept(Event, tag="swept"):
     node: int
 
 
-@dataclass(frozen=True)
 class Closed(Event, tag="closed"):
     node: int
 
 
-@dataclass(frozen=True)
 class Stranded(Event, tag="stranded"):
     """Part of $BIREME_OUTPUT could not be copied, and is still in `folder` on `host`."""
 
@@ -200,7 +197,6 @@ class Stranded(Event, tag="stranded"):
     node: int | None = None
 
 
-@dataclass(frozen=True)
 class Recovered(Event, tag="recovered"):
     """What was `Stranded` there has been fetched."""
 
@@ -208,12 +204,10 @@ class Recovered(Event, tag="recovered"):
     folder: str
 
 
-@dataclass(frozen=True)
 class Warned(Event, tag="warned"):
     message: str
 
 
-@dataclass(frozen=True)
 class Diagnosed(Event, tag="diagnosed"):
     """Why the attempt failed. A first one may come while the other replicas are being stopped."""
 
@@ -223,7 +217,6 @@ class Diagnosed(Event, tag="diagnosed"):
     alone: bool = False
 
 
-@dataclass(frozen=True)
 class Ended(Event, tag="ended"):
     state: State
 
