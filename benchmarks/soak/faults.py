@@ -29,7 +29,7 @@ def _lost(host: Host):
 
 def _trainer(host: Host):
     """Its pid outside the hosts, and its rank."""
-    pids = [pid for pid, line in host.processes().items() if line.endswith(" train.py")]
+    pids = [pid for pid, line in host.processes().items() if " train.py" in line]
     standing = (host.disk / "standing").read_text().split()
     return (pids[0], int(standing[1])) if pids and standing else (None, None)
 

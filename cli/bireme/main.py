@@ -22,7 +22,7 @@ _PANELS = {
 }
 
 
-def make_app(wanted: str | None = None) -> typer.Typer:
+def _make_app(wanted: str | None) -> typer.Typer:
     """If `wanted` is a command, the others are left out: building them all slows every start."""
     app = typer.Typer(
         name="bireme",
@@ -63,6 +63,9 @@ def _root(
     """Launch trainer/pserver jobs on Ray, name the root cause of a failure, and bisect it."""
 
 
+app = _make_app(next(iter(sys.argv[1:]), None) if sys.argv[0].endswith("/bireme") else None)
+
+
 def _fail(message: str, hint: str | None, code: int) -> NoReturn:
     words = sys.argv[1:]
     try:
@@ -84,8 +87,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # logs hold any bytes, and locales differ
             stream.reconfigure(errors="replace")
     try:
-        words = sys.argv[1:] or ["--help"]
-        code = make_app(words[0])(prog_name="bireme", standalone_mode=False, args=words)
+        code = app(prog_name="bireme", standalone_mode=False, args=sys.argv[1:] or ["--help"])
         sys.stdout.flush()
     except BiremeError as error:
         _fail(error.message, error.hint, error.exit_code)

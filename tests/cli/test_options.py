@@ -11,7 +11,7 @@ import typer
 from typer.testing import CliRunner
 
 import bireme
-from bireme.main import make_app
+from bireme.main import app
 from bireme_bisect.bisection.command_line import command_line
 from bireme_bisect.bisection.options import OPTIONS, Options
 from bireme_jobs.jobfile.document import to_document
@@ -47,7 +47,7 @@ def no_bisect(monkeypatch):
 
 
 def from_flags(*words):
-    reached = CliRunner().invoke(make_app(), ["bisect", *words]).exception
+    reached = CliRunner().invoke(app, ["bisect", *words]).exception
     assert isinstance(reached, Reached), reached
     return reached.args
 
@@ -91,7 +91,7 @@ def test_a_switch_that_is_turned_off_is_repeated_so(option):
     ("command", "function"), [("bisect", bireme.bisect), ("resume", bireme.resume_bisect)]
 )
 def test_each_flag_is_a_keyword(command, function):
-    parameters = typer.main.get_command(make_app()).commands[command].params
+    parameters = typer.main.get_command(app).commands[command].params
     flags = {p.opts[0].lstrip("-").replace("-", "_") for p in parameters} - {"json", "identity"}
     assert flags == inspect.signature(function).parameters.keys() - {"progress", "id"}
     assert all(f"{name}: " in pydoc.render_doc(function) for name in flags)

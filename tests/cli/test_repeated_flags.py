@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 import bireme
-from bireme.main import make_app
+from bireme.main import app
 from bireme_bisect.bisection.options import OPTIONS
 from bireme_jobs.errors import InputError
 
@@ -12,9 +12,7 @@ SINGLE = [o for o in OPTIONS.values() if not o.several and o.kind != "switch" an
 
 
 def test_a_second_over_is_refused():
-    error = (
-        CliRunner().invoke(make_app(), ["bisect", "--over", "a=1..2", "--over=b=1..2"]).exception
-    )
+    error = CliRunner().invoke(app, ["bisect", "--over", "a=1..2", "--over=b=1..2"]).exception
     assert isinstance(error, InputError)
     assert "--over is given 2 times (a=1..2, b=1..2)" in error.message
     with pytest.raises(InputError, match="--over takes one value"):
@@ -25,7 +23,7 @@ def test_a_second_over_is_refused():
 def test_any_other_flag_warns_of_the_value_that_it_drops(option):
     def said(*values):
         words = [word for value in values for word in (option.long, value)]
-        return CliRunner().invoke(make_app(), ["bisect", *words]).stderr
+        return CliRunner().invoke(app, ["bisect", *words]).stderr
 
     assert f"warning: {option.flag} takes one value: 2" in said("1", "2")
     assert "warning" not in said("2", "2")

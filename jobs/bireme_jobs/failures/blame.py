@@ -67,7 +67,9 @@ def of_lost_child(ending: Ending, *, even_if_silent: bool) -> Failure | None:
     if (child := ending.lost_child) is None:
         return None
     failure = None
-    if finding := _last_crash(Log.tail(ending.log, _TAIL, child.log_size)):
+    if finding := _last_crash(
+        Log.tail(ending.log, min(_TAIL, child.log_size - child.since), child.log_size)
+    ):
         failure = to_failure(finding, Status())
     elif even_if_silent and child.command and not child.replaced:
         message = (

@@ -36,6 +36,8 @@ class LostChild:
     log_size: int
     # Whether another process has taken its place.
     replaced: bool = False
+    # The log's size before it was first seen.
+    since: int = 0
 
 
 @dataclass(frozen=True)

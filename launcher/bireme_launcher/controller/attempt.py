@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from importlib import import_module
 
-from bireme_jobs.failures.model import Diagnosis
+from bireme_jobs.failures.model import Diagnosis, Part
 from bireme_jobs.plan import Plan
 from bireme_launcher.controller.context import TICK, RunContext
 from bireme_launcher.controller.endings import Endings
@@ -27,6 +28,8 @@ _SLOW_TO_STOP = 0.5
 # The reader of logs takes long to import. A shorter job is spared that, and in a longer one it is
 # done before any crash.
 _SHORT = 0.5
+# Peers that fail within this time of a replica's restart may be failing for lack of it.
+_ECHOES = 120.0
 
 
 class Attempt:
@@ -47,6 +50,8 @@ class Attempt:
         self._watch = Watch(context, self._supervisor)
         # Replicas that start once their nodes have the others' output.
         self._held: dict[Future[Gathered], Sequence[str]] = {}
+        # Why, and when, each replica was last restarted alone.
+        self._restarted: dict[str, tuple[Diagnosis, float]] = {}
         self._announce_at = math.inf
         self._load_reader_at = time.monotonic() + _SHORT
         self.endings = Endings(context.folder)
@@ -102,7 +107,7 @@ class Attempt:
         while waiting - self._nodes.lost:
             if self._context.stop.now and not hurried:
                 hurried = True
-                self._nodes.tell(Stop(now=True))
+                self._nodes.interrupt(Stop(now=True))
             for event in self._context.poll(self._nodes):
                 if isinstance(event, events.Swept):
                     waiting.discard(event.node)
@@ -147,6 +152,9 @@ class Attempt:
         context = self._context
         found = explain.of_attempt(context.job, verdict, self.endings.take(name))
         context.diagnosed(found, alone=True)
+        self._restarted[name] = found, time.monotonic()
+        if context.job.roles[name.rpartition(".")[0]].service:
+            context.warn(f"{name} was restarted, and so lost whatever it had not saved.")
         self._numbers[name] = context.next_attempt(name)
         if delay:
             context.recorder.record(events.Delayed(delay, name))
@@ -222,4 +230,22 @@ class Attempt:
 
         if verdict.reason == "tripped" and self._watch.trip:
             return explain.of_trip(self._context.job, self._watch.trip, self.endings)
-        return explain.of_attempt(self._context.job, verdict, self.endings)
+        found = explain.of_attempt(self._context.job, verdict, self.endings)
+        recent = [n for n, (_, at) in self._restarted.items() if time.monotonic() - at < _ECHOES]
+        if found.failure and found.failure.secondary and (earlier := self._first_cause(recent)):
+            parts: dict[str, Part] = {
+                n: "echo" if p == "cause" else p for n, p in found.parts.items()
+            }
+            advice = "It was being restarted alone, but its peers could not wait for that."
+            return replace(earlier, parts={**parts, **earlier.parts}, advice=advice)
+        return found
+
+    def unrecovered(self) -> Diagnosis:
+        """For a job that is done: the failure of a service that came back too late to be of use."""
+        advice = "No trainer went on after this service had failed, so its work may not be saved."
+        found = self._first_cause(self._supervisor.unrecovered)
+        return replace(found, advice=advice) if found else Diagnosis(None)
+
+    def _first_cause(self, names: Iterable[str]) -> Diagnosis | None:
+        found = (self._restarted[name][0] for name in names if name in self._restarted)
+        return next((its for its in found if its.failure and not its.failure.secondary), None)

@@ -53,7 +53,7 @@ class Controller:
         # Both are of those nodes. The keeper is there once they have all of the output.
         self._output: OutputKeeper | None = None
         self._attempt: Attempt | None = None
-        self._unsaved = self._queued = False
+        self._spoiled = self._queued = False
         self._deadline = math.inf
 
     def run(self, bundles: tuple[Bundle, ...], regather: Regather = None) -> RunResult:
@@ -63,7 +63,7 @@ class Controller:
             while True:
                 state = self._guarded(lambda: self._try(bundles, regather))
                 if self._restart(state) is Restart.SAME_NODES:
-                    state = self._back_off()
+                    state = self._guarded(self._back_off, state)
                 if self._restart(state) is not Restart.SAME_NODES:
                     state = self._guarded(functools.partial(self._wrap_up, state), state)
                     self._leave_nodes()
@@ -83,7 +83,7 @@ class Controller:
 
     def _restart(self, state: State) -> Restart:
         kind = fault.kind if (fault := self._context.fault) else None
-        outcome = Outcome(state, self._attempt is not None, kind, self._unsaved)
+        outcome = Outcome(state, self._attempt is not None, kind, self._spoiled)
         return self._policy.decide(self._restarts, outcome, time_left=self._time_left())
 
     def _time_left(self) -> bool:
@@ -94,6 +94,8 @@ class Controller:
             self._recorder.record(events.Delayed(delay))
         until = time.monotonic() + delay
         while time.monotonic() < until and self._time_left():
+            if self._output:  # the last checkpoint must not wait on its node for all that time
+                self._output.tick(time.monotonic())
             time.sleep(TICK)
         return "stopped" if self._context.stopped() else "failed"
 
@@ -134,14 +136,17 @@ class Controller:
         # A log that could not be kept is a failure; a node that went after its work is not.
         all_ended = attempt.done and attempt.endings.ended.keys() == attempt.endings.logs.keys()
         if context.fault and not (all_ended and context.fault.kind == "node_lost"):
-            self._unsaved = attempt.done
+            self._spoiled = attempt.done
             return self._fail_by_fault()
         if verdict.reason != "done":
+            self._spoiled = verdict.reason == "tripped"
             return self._fail(attempt.diagnose(verdict))
-        if (unsaved := review.of_saving(self._job, attempt.endings)).failure:
-            self._unsaved = True
-            return self._fail(unsaved)
+        for unsaved in (attempt.unrecovered(), review.of_saving(self._job, attempt.endings)):
+            if unsaved.failure:
+                self._spoiled = True
+                return self._fail(unsaved)
         missed = review.of_expectations(self._job, self._recorder.history.result())
+        self._spoiled = missed.failure is not None and missed.failure.kind == "fail_if"
         return self._fail(missed) if missed.failure else "succeeded"
 
     def _take_nodes(self, bundles: tuple[Bundle, ...], regather: Regather) -> State | None:
@@ -197,7 +202,7 @@ class Controller:
         if self._nodes and self._output and self._attempt:
             # Until it is known to be home, whatever goes wrong here.
             self._nodes.keeping = set(self._nodes.live)
-            self._unsaved |= self._output.collect(done=self._attempt.done)
+            self._spoiled |= self._output.collect(done=self._attempt.done)
             for warning in review.warnings(self._job, self._recorder.history.result()):
                 self._context.warn(warning)
         return state

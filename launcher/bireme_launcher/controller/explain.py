@@ -14,7 +14,7 @@ from bireme_jobs.failures.blame import blame, of_lost_child
 from bireme_jobs.failures.model import Diagnosis, Ending, Failure, Part
 from bireme_jobs.failures.reader import Log, read_stalled
 from bireme_jobs.failures.signature import make_failure, sign
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import SERVICE_NAMES, JobSpec
 from bireme_jobs.wording import listing
 from bireme_launcher.controller.endings import Endings
 from bireme_launcher.controller.follow import Trip
@@ -35,10 +35,9 @@ def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
         early = {n: dataclasses.replace(ended[n], early=True) for n in verdict.replicas}
         return blame(list({**ended, **early}.values()))
     parts = _bystanders(ended)
-    services = [name for name, role in job.roles.items() if role.service]
     # What the others wait for may have died under a wrapper.
     for name, ending in ended.items():
-        if failure := of_lost_child(ending, even_if_silent=ending.role in services):
+        if failure := of_needed_child(job, ending, even_if_silent=True):
             return Diagnosis(failure, {**parts, name: "cause"})
     # Of several that hang, the one that stands apart is likely what the others wait for.
     late = [name for name in verdict.replicas if name in endings.logs] or list(endings.logs)
@@ -68,6 +67,17 @@ def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
     step = Log.tail(log, _TAIL, endings.dumps.get(name)).last_step(None)
     stacks = {name: stack for name, (_, stack) in places.items()}
     return Diagnosis(failure, {**parts, name: "cause"}, step, _never_joined(job, stacks))
+
+
+def of_needed_child(job: JobSpec, ending: Ending, *, even_if_silent: bool) -> Failure | None:
+    """A lost child that the job needed. An evaluator's loop loses one on every pass."""
+    role, child = job.roles[ending.role], ending.lost_child
+    awaited = any(ending.role in other.depends_on for other in job.roles.values())
+    if role.service and (awaited or ending.role in SERVICE_NAMES):
+        return of_lost_child(ending, even_if_silent=even_if_silent)
+    if child and not (role.framework or child.replaced) and (child.command or not role.service):
+        return of_lost_child(ending, even_if_silent=False)
+    return None
 
 
 def _bystanders(ended: Mapping[str, Ending]) -> dict[str, Part]:

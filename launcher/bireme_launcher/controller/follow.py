@@ -124,15 +124,16 @@ class Follower:
         self._unrecorded: dict[str, Measured] = {}
         self.size = 0
         self.behind = False
-        # Whether the last look found a new report, and a new step or value.
-        self.reported = self.stepped = False
+        # Whether the last look found a new report, and the counts that it found to have moved.
+        self.reported = False
+        self.stepped: dict[str, int | None] = {}
         self.step: int | None = None
         self.trip: Trip | None = None
-        self._printed: tuple[int, ...] = ()
+        self._printed: dict[str, int] = {}
         self._searched = 0
 
     def look(self, *, last: bool = False) -> Iterator[Event]:
-        before, self.size, self.stepped = self.size, self.log.size(), False
+        before, self.size, self.stepped = self.size, self.log.size(), {}
         if self.size > before:
             self._find_step()
         if self._patterns or self._ready:
@@ -161,8 +162,10 @@ class Follower:
         # The rest of a number may be on its way, but a progress bar never ends its line.
         whole = len(text.rstrip(b"0123456789,"))
         self._searched = start + max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        if (counts := last_counts(text[:whole])) and counts != self._printed:
-            self._printed, self.step, self.stepped = counts, counts[0], True
+        counts = last_counts(text[:whole])
+        self.stepped |= {kind: n for kind, n in counts.items() if self._printed.get(kind) != n}
+        self._printed |= counts
+        self.step = next(iter(counts.values()), self.step)
 
     def _ready_in(self, text: str) -> Iterator[Event]:
         if self._ready and text and self._ready.search(text):
@@ -186,7 +189,8 @@ class Follower:
         self, metric: str, value: float, step: int | None, *, called: bool
     ) -> Iterator[Event]:
         self._counts[metric] += 1
-        self.step, self.stepped = self.step if step is None else step, True
+        self.step = self.step if step is None else step
+        self.stepped[f"metric {metric}"] = step
         if self.trip is None and trips(self._fail_if, metric, value):
             self.trip = Trip(self.name, metric, value, step)
         event = Measured(self.name, metric, value, self._counts[metric], step, called)

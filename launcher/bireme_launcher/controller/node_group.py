@@ -88,6 +88,11 @@ class NodeGroup:
         for node in self.live if nodes is None else nodes:
             self._queue(node, functools.partial(self[node].submit, call))
 
+    def interrupt(self, call: Call[None]) -> None:
+        """As `tell`, but ahead of whatever they are doing for us."""
+        for node in self.live:
+            self[node].submit(call)
+
     def do(self, node: int, work: Callable[[Endpoint], None]) -> None:
         """As `tell`, for work that takes several calls."""
         self._queue(node, lambda: transfer.side_by_side(functools.partial(work, self[node])))

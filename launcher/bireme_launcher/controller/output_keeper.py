@@ -89,11 +89,11 @@ class OutputKeeper:
         nodes, errors = self._nodes, dict[int, ClusterError]()
         if (shared := self._shared) is None:
             return False
-        spools, attempt, aside = nodes.spools(), self._context.attempt, False
+        spools, attempt = nodes.spools(), self._context.attempt
         reached, gone = self._reach(nodes.live) | spools, nodes.lost - spools.keys()
         with self._turn:
             if gone and not done and shared.depends_on(reached, gone):
-                aside = shared.set_aside(reached, str(attempt))
+                errors |= shared.set_aside(reached, str(attempt))
             else:
                 errors |= self._note(shared.gather(reached, together=False))
         for node in [node for node, error in errors.items() if isinstance(error, NodeLost)]:
@@ -109,6 +109,7 @@ class OutputKeeper:
                 " What the other nodes wrote since then may be half of a checkpoint, so it is in "
                 f"{layout.SET_ASIDE}/{attempt} in the run's folder."
             )
+            aside = (self._context.folder / layout.SET_ASIDE / str(attempt)).exists()
             self._context.warn(self._losses(gone) + others * aside)
         nodes.keeping = set(errors)
         for node, error in errors.items():

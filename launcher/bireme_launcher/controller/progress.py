@@ -1,7 +1,8 @@
 """Whether a job's trainers are getting on. Pure."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 # A single step line may be a banner, such as "batch 64".
 _STEPPING = 2
@@ -9,12 +10,22 @@ _STEPPING = 2
 _SLACK = 3
 
 
+class _Series(NamedTuple):
+    """One kind of count: steps, epochs, a bar of one length, or the values of a metric."""
+
+    at: float
+    step: int | None
+    times: int
+
+
 @dataclass
 class _Steps:
     at: float
-    step: int | None
-    count: int = 1
+    series: dict[str, _Series] = field(default_factory=dict)
     longest_pause: float = 0.0
+
+    def regular(self) -> dict[str, _Series]:
+        return {kind: its for kind, its in self.series.items() if its.times >= _STEPPING}
 
 
 class Progress:
@@ -34,29 +45,39 @@ class Progress:
     def output(self, now: float) -> None:
         self._last_output = now
 
-    def stepped(self, name: str, step: int | None, now: float) -> None:
-        if (steps := self._steps.get(name)) is None:
-            self._steps[name] = _Steps(now, step)
-            return
-        # The first pause is the start-up's.
-        pause = now - steps.at if steps.count >= _STEPPING else 0.0
-        self._steps[name] = _Steps(now, step, steps.count + 1, max(steps.longest_pause, pause))
+    def stepped(self, name: str, counts: Mapping[str, int | None], now: float) -> None:
+        steps = self._steps.setdefault(name, _Steps(now))
+        # The pause before a series has begun is a start-up's.
+        if counts.keys() & steps.regular().keys():
+            steps.longest_pause = max(steps.longest_pause, now - steps.at)
+        steps.at = now
+        for kind, step in counts.items():
+            times = steps.series[kind].times if kind in steps.series else 0
+            steps.series[kind] = _Series(now, step, times + 1)
+
+    def steps(self, name: str) -> bool:
+        return name in self._steps and bool(self._steps[name].regular())
 
     def silent(self, now: float) -> bool:
         return self._limit is not None and now - self._last_output > self._limit
 
     def lagging(self, peers: Collection[str], now: float) -> list[str]:
-        """Those that have stopped stepping while another goes on."""
+        """Those that have stopped a count that another goes on with.
+
+        Every rank shows a bar as it loads, and then often only the first prints its steps.
+        """
         if (limit := self._limit) is None:
             return []
-        known = {n: s for n in peers if (s := self._steps.get(n)) and s.count >= _STEPPING}
-        going = [steps for steps in known.values() if now - steps.at < limit / 2]
+        known = {name: self._steps[name] for name in peers if name in self._steps}
+        quiet = [n for n, s in known.items() if now - s.at > max(limit, _SLACK * s.longest_pause)]
+        farthest: dict[str, float] = {}
+        for steps in known.values() if quiet else ():
+            for kind, its in steps.regular().items():
+                if now - its.at < limit / 2:
+                    farthest[kind] = max(farthest.get(kind, 0), its.step or 0)
+        # One that is ahead of them all may be waiting for them.
         return [
             name
-            for name, steps in known.items()
-            if now - steps.at > max(limit, _SLACK * steps.longest_pause)
-            # One that is ahead of them all may be waiting for them.
-            and any(
-                None in (o.step, steps.step) or (o.step or 0) >= (steps.step or 0) for o in going
-            )
+            for name in quiet
+            if any(farthest.get(k, -1) >= (s.step or 0) for k, s in known[name].regular().items())
         ]

@@ -23,8 +23,8 @@ class Outcome:
     ran: bool = False
     # The kind of the `Fault` that struck it, if any did.
     fault: str | None = None
-    # It failed in keeping its work. A restart could then succeed over a cut or stale checkpoint.
-    unsaved: bool = False
+    # Its checkpoint may be cut, stale or diverged, and a restart could succeed over that.
+    spoiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class RestartPolicy:
     def decide(self, restarts: int, outcome: Outcome, *, time_left: bool) -> Restart:
         if outcome.state != "failed" or restarts >= self.max_restarts or not time_left:
             return Restart.NO
-        if outcome.unsaved:
+        if outcome.spoiled:
             return Restart.NO
         if outcome.fault == "node_lost":
             return Restart.NEW_NODES

@@ -3,11 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from bireme_jobs.failures.model import Diagnosis, Ending, Failure, Part
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import listing
 from bireme_launcher.controller.endings import Endings
+from bireme_launcher.controller.follow import Trip, trips
 from bireme_launcher.result import RunResult
 
 
@@ -35,6 +37,7 @@ def _unsaved(
     # Imported late: its patterns take as long to compile as a small job takes to run.
     from bireme_jobs.failures import blame
     from bireme_jobs.failures.signature import make_failure
+    from bireme_launcher.controller.explain import of_needed_child
 
     longer = f"Give it longer with `stop_grace` in the role {ending.role}."
     if cut and cut.sure:
@@ -47,7 +50,7 @@ def _unsaved(
         )
         advice = f"It may not have saved its work. {longer} Its handler must exit when it is done."
         return make_failure("save_cut", message, key=ending.role), advice
-    failure = blame.of_lost_child(ending, even_if_silent=False)
+    failure = of_needed_child(job, ending, even_if_silent=False)
     failure = failure or (None if killed else blame.on_the_way_out(ending))
     # Unless it could have lost another service, the peer that it lost is a trainer that was done.
     alone = not any(role.service for n, role in job.roles.items() if n != ending.role)
@@ -75,6 +78,12 @@ def of_stopping(endings: Endings, *, done: bool) -> Iterator[str]:
 
 
 def of_expectations(job: JobSpec, result: RunResult) -> Diagnosis:
+    # A resumed run may have nothing left to do but exit.
+    for metric, value in result.metrics.items():
+        if trips(job.fail_if, metric, value):
+            from bireme_launcher.controller.explain import of_trip
+
+            return of_trip(job, Trip(None, metric, value), Endings(Path()))
     if not job.expect:
         return Diagnosis(None)
     from bireme_jobs.failures.signature import make_failure

@@ -4,25 +4,27 @@ import re
 
 _NUMBER = rb"(\d{1,3}(?:,\d{3})+|\d{1,18})(?![\d.]\d|\d)"
 # The finest count first. Not after a slash, as in "ms/batch 45".
-_COUNTS = [
-    re.compile(pattern)
-    for pattern in (
-        rb"(?<![a-z/])(?:step|iter|iteration)(?:_?id|_idx)?['\"]?[ :=#\[]{0,8}" + _NUMBER,
-        rb"\| *(\d{1,18})/\d+ \[",
-        rb"(?<![a-z/])batch(?:_?id|_idx)?['\"]?[ :=#\[]{0,8}" + _NUMBER,
-        rb"(?<![a-z/])(?:epoch|pass)(?:_?id|_idx)?['\"]?[ :=#\[]{0,8}" + _NUMBER,
-    )
-]
+_WORD = rb"(?<![a-z/])(?:%b)(?:_?id|_idx)?['\"]?[ :=#\[]{0,8}" + _NUMBER
+_COUNTS = {
+    "step": re.compile(_WORD % b"step|iter|iteration"),
+    "bar": re.compile(rb"\| *(\d{1,18})/(\d+) \["),
+    "batch": re.compile(_WORD % b"batch"),
+    "epoch": re.compile(_WORD % b"epoch|pass"),
+}
 _CLUES = (b"step", b"iter", b"batch", b"epoch", b"pass", b"|")
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _LONGEST = 400
 
 
-def last_counts(text: bytes) -> tuple[int, ...]:
-    """Those of the last line that has any, the finest first."""
+def last_counts(text: bytes) -> dict[str, int]:
+    """Those of the last line that has any, by their kinds, the finest first."""
     text = text.lower()
     for line in reversed(text.splitlines() if any(clue in text for clue in _CLUES) else ()):
         line = _COLOUR.sub(b"", line[:_LONGEST])
-        if found := [match for count in _COUNTS if (match := count.search(line))]:
-            return tuple(int(match[1].replace(b",", b"")) for match in found)
-    return ()
+        matches = ((kind, count.search(line)) for kind, count in _COUNTS.items())
+        # Bars of different lengths count different things.
+        if found := {
+            k + m[m.lastindex or 0].decode() * (k == "bar"): m[1] for k, m in matches if m
+        }:
+            return {kind: int(number.replace(b",", b"")) for kind, number in found.items()}
+    return {}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -70,6 +70,9 @@ class Supervisor:
         self._failing: dict[str, tuple[float, Verdict]] = {}
         self._start_at: dict[str, float] = {}
         self._restarts: Counter[str] = Counter()
+        # Services that failed after the last step of any trainer.
+        self._untried: set[str] = set()
+        self._never_started: set[str] = set()
         self._plan: list[tuple[float, Action]] = []
         self._stop_at = math.inf
         self._stopping = self._killed = False
@@ -103,8 +106,20 @@ class Supervisor:
         if name in self._running[role := _role_of(name)] and role in self._watched():
             self._progress.output(now)
 
-    def stepped(self, name: str, step: int | None, now: float) -> None:
-        self._progress.stepped(name, step, now)
+    def stepped(self, name: str, counts: Mapping[str, int | None], now: float) -> None:
+        self._progress.stepped(name, counts, now)
+        if self._untried and not self._role(name).service:
+            self._untried &= self._start_at.keys()
+
+    @property
+    def unrecovered(self) -> list[str]:
+        """The services that failed, and that no trainer is known to have used since."""
+        trainers = (
+            n for r, its in self._job.roles.items() if not its.service for n in self._names[r]
+        )
+        # Of trainers that print no steps, we can only tell that they were gone before its start.
+        untried = self._untried if any(map(self._progress.steps, trainers)) else ()
+        return sorted({*self._start_at, *self._never_started, *untried})
 
     def _watched(self) -> list[str]:
         """The roles whose silence is a stall. A side process must not hide the trainers'."""
@@ -155,8 +170,9 @@ class Supervisor:
         if self.verdict is None or (self.verdict.reason == "failed" and not self._stopping):
             self._end(Verdict("fault"), now)
 
-    def unstarted(self, names: Iterable[str]) -> None:
+    def unstarted(self, names: Collection[str]) -> None:
         """The job ended before their `start` could be carried out."""
+        self._never_started.update(names)
         self._gone(names)
 
     def stop(self, now: float, *, at_once: bool) -> None:
@@ -210,6 +226,7 @@ class Supervisor:
                 delay = backoff(first, self._restarts[name])
                 del self._failing[name]
                 self._restarts[name] += 1
+                self._untried |= {name} if self._role(name).service else set()
                 self._start_at[name] = now + delay
                 actions.append(Action("restart", (name,), verdict, delay))
         return actions
@@ -241,10 +258,8 @@ class Supervisor:
         restarting = [*self._hung, *self._failing, *self._start_at]
         working = watched or any(not self._role(name).service for name in restarting)
         unstarted = any(not r.service for n, r in self._job.roles.items() if n not in self._begun)
-        # A service that is restarted as the trainers finish may still have their work to save.
-        recovering = restarting or any(self._restarts[name] for name in self._ready_by)
         idle = unstarted and not working
-        if not (working or unstarted or recovering):
+        if not (working or unstarted):
             self._end(Verdict("done"), now)
         elif early := tuple(n for n, when in self._left_early.items() if now > when or idle):
             self._left(early, now)

@@ -73,7 +73,7 @@ class Watch:
             self._heard[name] = now
             self._supervisor.output(name, now)
         if follower.stepped:
-            self._supervisor.stepped(name, follower.step, now)
+            self._supervisor.stepped(name, follower.stepped, now)
         for event in found:
             if isinstance(event, events.Ready):
                 self._supervisor.ready(name)

@@ -206,7 +206,7 @@ class NodeRun(Service):
 
     @calls.Dismiss.handler
     def _dismiss(self, call: calls.Dismiss) -> None:
-        self._spawn(self._replicas.dismiss(call.names, self._over, patient=call.patient))
+        self._spawn(lambda: self._replicas.dismiss(call.names, self._over, patient=call.patient))
 
     def hear(self, told: dict[str, Any]) -> None:
         """Pass on what the reaper says."""
@@ -249,7 +249,7 @@ class NodeRun(Service):
     @calls.Sweep.handler
     def _sweep(self, call: calls.Sweep) -> None:
         if call.patient:
-            self._replicas.await_strays(self._over)
+            self._replicas.await_strays(self._stopped)
         self._processes.sweep()
         self._replicas.forget()
         if self.builder.replaced():

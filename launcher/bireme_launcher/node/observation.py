@@ -1,7 +1,10 @@
-"""What has been seen of one replica's processes over its life."""
+"""What has been seen of one replica's processes over its life, and of the output folder."""
 
+import contextlib
+import math
 import os
 import re
+import stat
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,14 +12,13 @@ from pathlib import Path
 
 from bireme_jobs.failures.model import LostChild
 from bireme_launcher.node import procfs
-from bireme_launcher.node.farewell import Writing
+from bireme_launcher.node.saves import Writing, is_record
+from bireme_launcher.workspace import tree
 
-# A file that was open for this long, and for half of the replica's life, is no single save.
-_HELD = 10.0
 # For how long a child that was replaced may still be why its peers fail.
 _REMEMBERED = 10.0
 _BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
-_TEXT = (".txt", ".csv", ".tsv", ".jsonl")
+_TEXT = (".txt", ".csv", ".tsv", ".jsonl", ".out", ".err")
 # What start scripts are made of.
 _WRAPPERS = {"", "sh", "bash", "dash", "zsh", "sleep", "tail", "tee", "cat", "cut", "timeout"}
 
@@ -26,39 +28,46 @@ class Observation:
         self._log, self._output = log, os.path.realpath(output) + "/"
         self._born = time.monotonic()
         self._opened: dict[tuple[int, str], float] = {}
-        # The first of its processes to have had a socket, and its command.
-        self._speaker: tuple[int, str] | None = None
+        # The first of its processes to have had a socket.
+        self._speaker: tuple[int, LostChild] | None = None
         self._lost: tuple[LostChild, float] | None = None
+        self._size = 0
 
     def look(self, family: Collection[int]) -> list[procfs.OpenFile]:
+        """It touches none of the replica's files, since a hung mount would hold it for ever."""
         now, (files, connected) = time.monotonic(), procfs.descriptors(family)
         self._opened = {key: self._opened.get(key, now) for f in files for key in [(f.pid, f.path)]}
-        if self._speaker and not procfs.lives(self._speaker[0]):
-            self._lost, self._speaker = (LostChild(self._speaker[1], self._log_size()), now), None
+        before, self._size = self._size, self._log.stat().st_size if self._log.exists() else 0
+        if (speaker := self._speaker) and not procfs.lives(speaker[0]):
+            self._lost, self._speaker = (replace(speaker[1], log_size=self._size), now), None
+            before = self._size  # its last words are not its successor's
         if connected and not self._speaker:
-            self._speaker = connected[0], procfs.command(connected[0])
+            self._speaker = connected[0], LostChild(procfs.command(connected[0]), 0, since=before)
         return files
 
     def writing(self, family: Collection[int]) -> list[Writing]:
         found = []
         for file in self.look(family):
-            if (in_output := file.path.startswith(self._output)) or procfs.is_storage(file):
-                now, end = time.monotonic(), procfs.tail(file, 1024)
-                held = now - self._opened.get((file.pid, file.path), now)
-                lines = b"\n" in end and not _BINARY.search(end) and not file.path.endswith(".json")
-                found.append(
-                    Writing(
-                        file.path.removeprefix(self._output),
-                        file.status.st_size,
-                        max(0.0, time.time() - file.status.st_mtime),
-                        in_output,
-                        lines=lines or (not end and file.path.endswith(_TEXT)),
-                        appends=procfs.appends(file),
-                        held=held > max(_HELD, (now - self._born) / 2),
-                        handled=procfs.handles_sigterm(file.pid),
-                    )
-                )
+            with contextlib.suppress(OSError):  # it has been closed
+                wanted = file.path.startswith(self._output) or procfs.is_storage(file)
+                if wanted and stat.S_ISREG((status := os.stat(file.handle)).st_mode):
+                    found.append(self._described(file, status))
         return found
+
+    def _described(self, file: procfs.OpenFile, status: os.stat_result) -> Writing:
+        now, end = time.monotonic(), procfs.tail(file, status.st_size)
+        held = now - self._opened.get((file.pid, file.path), now)
+        lines = b"\n" in end and not _BINARY.search(end) and not file.path.endswith(".json")
+        return Writing(
+            file.path.removeprefix(self._output),
+            status.st_size,
+            max(0.0, time.time() - status.st_mtime),
+            in_output=file.path.startswith(self._output),
+            lines=lines or (not end and file.path.endswith(_TEXT)),
+            appends=procfs.appends(file),
+            held=held if held > (now - self._born) / 2 else 0.0,
+            handled=procfs.handles_sigterm(file.pid),
+        )
 
     def lost_child(self, family: Collection[int]) -> LostChild | None:
         """Call it before any signal of ours."""
@@ -68,9 +77,28 @@ class Observation:
         if self._lost and time.monotonic() - self._lost[1] < _REMEMBERED:
             return replace(self._lost[0], replaced=True)
         # One that crashed as it started was never seen.
-        if {procfs.program(pid) for pid in family} <= _WRAPPERS and self._log_size():
-            return LostChild(None, self._log_size())
+        if self._size and {procfs.program(pid) for pid in family} <= _WRAPPERS:
+            return LostChild(None, self._size)
         return None
 
-    def _log_size(self) -> int:
-        return self._log.stat().st_size if self._log.exists() else 0
+
+class NewFiles:
+    """When a file last appeared in the output folder, whoever made it."""
+
+    def __init__(self, output: Path) -> None:
+        self._output = output
+        self._known: set[str] | None = None
+        self._latest, self._next_scan = -math.inf, 0.0
+
+    def age(self) -> float:
+        if (began := time.monotonic()) >= self._next_scan:
+            listing = tree.scan(self._output)
+            files = {p: i for p, i in listing.items() if i.kind == "file" and not is_record(p)}
+            if self._known is None:
+                newest = max((item.modified / 1e9 for item in files.values()), default=-math.inf)
+                self._latest = began - max(0.0, time.time() - newest)
+            elif files.keys() - self._known:
+                self._latest = began
+            self._known = {*(self._known or ()), *files}
+            self._next_scan = began + 4 * (time.monotonic() - began)
+        return max(0.0, began - self._latest)

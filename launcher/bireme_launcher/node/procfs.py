@@ -8,16 +8,16 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _NOT_STORAGE = ("/dev/", "/proc/", "/sys/", "/memfd:")
+_TAIL = 1024
 
 
 class OpenFile(NamedTuple):
-    """A regular file that is open for writing."""
+    """A path that is open for writing."""
 
     path: str
     pid: int
     # It leads to the file even from outside the process's mounts.
     handle: str
-    status: os.stat_result
 
 
 class Descriptors(NamedTuple):
@@ -51,9 +51,7 @@ def descriptors(pids: Iterable[int]) -> Descriptors:
                     connected[pid] = None
                 # The link's own mode tells how the file was opened.
                 elif path.startswith("/") and os.lstat(handle).st_mode & stat.S_IWUSR:
-                    status = os.stat(handle)
-                    if stat.S_ISREG(status.st_mode) and status.st_nlink:
-                        files.append(OpenFile(path, pid, handle, status))
+                    files += [OpenFile(path, pid, handle)] * (not path.endswith(" (deleted)"))
     return Descriptors(files, list(connected))
 
 
@@ -68,7 +66,7 @@ def appends(file: OpenFile) -> bool:
 
 def tail(file: OpenFile, size: int) -> bytes:
     with contextlib.suppress(OSError), open(file.handle, "rb") as opened:
-        return os.pread(opened.fileno(), size, max(0, file.status.st_size - size))
+        return os.pread(opened.fileno(), _TAIL, max(0, size - _TAIL))
     return b""
 
 

@@ -1,5 +1,6 @@
 """The replicas that a node has started: measuring them, and seeing them off."""
 
+import math
 import signal
 import threading
 import time
@@ -9,14 +10,16 @@ from pathlib import Path
 
 from bireme_jobs.failures.model import LostChild
 from bireme_launcher.node import procfs, reaper
-from bireme_launcher.node.farewell import Farewell, Terms
+from bireme_launcher.node.farewell import Farewell, Look, Terms
 from bireme_launcher.node.gpu_usage import GpuMonitor
-from bireme_launcher.node.observation import Observation
+from bireme_launcher.node.observation import NewFiles, Observation
 from bireme_launcher.node.processes import Processes
+from bireme_launcher.protocol.calls import in_thread
 from bireme_launcher.result import GpuUse
 from bireme_launcher.store import events
 
 _LOOK = 0.02
+_HUNG = 10.0
 # A save that ends sooner is not worth a line on the screen.
 _WORTH_TELLING = 1.0
 
@@ -41,8 +44,8 @@ class Replicas:
         self._processes, self._output, self._tell = processes, output, tell
         self._all: dict[str, _Replica] = {}
         self._monitor = GpuMonitor()
-        # The sampler, a farewell and the reaper's news each have a thread.
-        self._lock = threading.Lock()
+        # A look at their files has hung, as it does on a dead network mount.
+        self._blind = False
 
     def __contains__(self, name: str) -> bool:
         return name in self._all
@@ -67,8 +70,8 @@ class Replicas:
         families = self._families(replicas)
         memory = {name: sum(family.values()) for name, family in families.items()}
         for name, family in families.items():
-            with self._lock:
-                replicas[name].peak = max(replicas[name].peak, memory[name])
+            replicas[name].peak = max(replicas[name].peak, memory[name])
+            if replicas[name].farewell is None:
                 replicas[name].seen.look(family)
         if holders := {n: (replicas[n].gpus, f) for n, f in families.items() if replicas[n].gpus}:
             self._monitor.sample(holders)
@@ -77,62 +80,65 @@ class Replicas:
     def being_written(self) -> list[str]:
         return [file.path for file in procfs.descriptors(self._processes.everyone()).files]
 
-    def dismiss(
-        self, names: Collection[str], over: threading.Event, *, patient: bool
-    ) -> Callable[[], None]:
-        """Begin to stop those that are here. Returns the rest of the work, which takes time."""
+    def dismiss(self, names: Collection[str], over: threading.Event, *, patient: bool) -> None:
+        """Stop those that are here. Returns when they have exited."""
         self._processes.catch_up()
-        began, leaving = time.monotonic(), dict[str, _Replica]()
-        with self._lock:
-            for name, family in self._families([n for n in names if n in self._all]).items():
-                if (replica := self._all[name]).farewell is None:
-                    terms = (
-                        replica.terms
-                        if patient
-                        else Terms(replica.terms.grace, replica.terms.extends)
-                    )
-                    replica.farewell = Farewell(terms, began)
-                    replica.lost_child = replica.seen.lost_child(family)
-                    leaving[name] = replica
-
-        def see_off() -> None:
-            told: set[str] = set()
-            while True:
-                self._step({n: r for n, r in leaving.items() if not r.exited}, told, began)
-                if over.wait(_LOOK) or all(replica.exited for replica in leaving.values()):
-                    return
-
-        return see_off
-
-    def _step(self, leaving: Mapping[str, _Replica], told: set[str], began: float) -> None:
-        due: dict[str | None, list[str]] = {}
-        with self._lock:
-            for name, family in self._families(leaving).items():
-                now, farewell = time.monotonic(), leaving[name].farewell
-                assert farewell
-                if not any(map(procfs.lives, family)):  # the news of its exit is on its way
-                    continue
-                busy = farewell.waits_for_quiet and any(map(procfs.busy, family))
-                action = farewell.step(now, leaving[name].seen.writing(family), busy=busy)
-                due.setdefault(action, []).append(name)
+        began, leaving = time.monotonic(), dict[str, tuple[_Replica, Farewell]]()
+        for name, family in self._families([n for n in names if n in self._all]).items():
+            if (replica := self._all[name]).farewell is None:
+                replica.farewell = Farewell(replace(replica.terms, patient=patient), began)
+                replica.lost_child = replica.seen.lost_child(family)
+                leaving[name] = replica, replica.farewell
+        new_files, told = NewFiles(self._output) if patient else None, set[str]()
+        while leaving := {name: pair for name, pair in leaving.items() if not pair[0].exited}:
+            families = self._families(leaving)
+            # The news of the others' exits is on its way.
+            living = {n: f for n, f in families.items() if any(map(procfs.lives, f))}
+            due: dict[str | None, list[str]] = {}
+            for name, look in self._look(living, new_files).items():
+                now, farewell = time.monotonic(), leaving[name][1]
+                due.setdefault(action := farewell.step(now, look), []).append(name)
                 if action == "kill":
-                    handled = any(map(procfs.handles_sigterm, family))
+                    handled = any(map(procfs.handles_sigterm, living[name]))
                     self._tell(events.Killed(name, now - (farewell.terminated_at or now), handled))
                 elif farewell.saving and name not in told and now - began > _WORTH_TELLING:
                     told.add(name)
                     self._tell(events.Saving(name, farewell.saving))
-        for action, number in (("terminate", signal.SIGTERM), ("kill", signal.SIGKILL)):
-            if action in due:
-                self._processes.stop(number, due[action])
+            for action, number in (("terminate", signal.SIGTERM), ("kill", signal.SIGKILL)):
+                if action in due:
+                    self._processes.stop(number, due[action])
+            if over.wait(_LOOK):
+                return
+
+    def _look(
+        self, families: Mapping[str, Collection[int]], new_files: NewFiles | None
+    ) -> dict[str, Look]:
+        replicas = self._all
+
+        def look() -> dict[str, Look]:
+            age = new_files.age() if new_files else math.inf
+            return {
+                name: Look(replicas[name].seen.writing(family), any(map(procfs.busy, family)), age)
+                for name, family in families.items()
+                if name in replicas
+            }
+
+        if not self._blind:
+            try:
+                return in_thread(look).result(_HUNG)
+            except TimeoutError:
+                self._blind = True
+                why = "A file system hangs, so replicas are stopped even if they are saving."
+                self._tell(events.Warned(why))
+        return dict.fromkeys(families, Look())
 
     def exited(self, name: str, code: int) -> tuple[int, tuple[GpuUse, ...], LostChild | None]:
         """Its peak memory and GPU use, and the child that it had lost."""
         if (replica := self._all.get(name)) is None:  # a setup
             return 0, (), None
-        with self._lock:
-            replica.exited = True
-            if replica.farewell:
-                self._tell_cut(name, replica.farewell, code)
+        replica.exited = True
+        if replica.farewell:
+            self._tell_cut(name, replica.farewell, code)
         use = self._monitor.summary().get(name, ()) if replica.gpus else ()
         return replica.peak, use, replica.lost_child
 
@@ -150,21 +156,13 @@ class Replicas:
     def await_strays(self, over: threading.Event) -> None:
         """A replica that is done may have left a process behind to finish its saving."""
         began = time.monotonic()
-        left = {
-            name: (
-                replica,
-                Farewell(Terms(replica.terms.grace, replica.terms.extends, True), began),
-            )
-            for name, replica in self._all.items()
-        }
+        left = {n: Farewell(replace(r.terms, settle=0), began) for n, r in self._all.items()}
         while left and (strays := self._strays()):
-            for name, (replica, farewell) in list(left.items()):
-                with self._lock:
-                    files = replica.seen.writing(strays.get(replica.report, ()))
+            families = {name: strays.get(self._all[name].report, []) for name in left}
+            for name, look in self._look(families, None).items():
                 # The sweep sends SIGKILL, which no handler sees.
-                files = [replace(file, handled=False) for file in files if file.in_output]
-                if farewell.step(time.monotonic(), files):
-                    self._tell_cut(name, farewell, 1)
-                    del left[name]
+                files = [replace(file, handled=False) for file in look.files if file.in_output]
+                if left[name].step(time.monotonic(), Look(files)):
+                    self._tell_cut(name, left.pop(name), 1)
             if left and over.wait(_LOOK):
                 return

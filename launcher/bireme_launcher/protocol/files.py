@@ -31,6 +31,8 @@ Listing = Mapping[str, Item]
 class Change(NamedTuple):
     before: Item | None
     after: Item | None
+    # It is being written, and so `after` is of no use yet.
+    open: bool = False
 
 
 class ListFiles(Call[Listing]):
@@ -38,7 +40,7 @@ class ListFiles(Call[Listing]):
 
 
 class ListChanges(Call[Mapping[str, Change]]):
-    """What differs from what was agreed, but for files that are still open for writing.
+    """What differs from what was agreed, but for new files that are still open for writing.
 
     The listed files stay readable, even if they are then replaced or deleted.
     """
@@ -61,8 +63,11 @@ class Agree(Call[None]):
     items: Mapping[str, Item | None]
 
 
-class Offer(Call[Sequence[str]]):
-    """Which of these files it wants. If it wants none, this does the work of `Accept` too."""
+class Offer(Call[Mapping[str, int]]):
+    """Which of these files it wants, and how much of each it has from a copy that broke off.
+
+    If it wants none, this does the work of `Accept` too.
+    """
 
     broadcast = True
     folder: str

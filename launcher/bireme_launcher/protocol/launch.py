@@ -156,8 +156,8 @@ class SharedOutput(Protocol):
     def depends_on(self, nodes: Mapping[int, Endpoint], lost: Collection[int]) -> bool:
         """Whether their latest writes may be of no use without those of the lost nodes."""
 
-    def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> bool:
-        """Keep their latest writes out of the output, under `name`. Whether there were any."""
+    def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> Mapping[int, ClusterError]:
+        """Keep their latest writes out of the output, under `name`. Errors are as for `spread`."""
 
 
 @dataclass(frozen=True)

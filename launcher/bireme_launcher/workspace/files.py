@@ -5,19 +5,19 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from bireme_jobs.errors import ClusterError, DiskError
 from bireme_launcher.protocol import files as calls
 from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.files import Change, Item, Listing, Span
-from bireme_launcher.store.files import read_note, remove, write_json, writing
+from bireme_launcher.store.files import read_note, remove, stamp, write_json, writing
 from bireme_launcher.workspace import tree
 
 # A file's time advances in ticks of up to this long.
 _TICK = 0.01
-_WORTH_SYNCING = 1 << 20
+_WORTH_SYNCING, _SYNC_EVERY = 1 << 20, 256 << 20
 
 
 class Drafts:
@@ -29,6 +29,17 @@ class Drafts:
     def __getitem__(self, path: str) -> Path:
         return self.root / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
+    def expect(self, items: Listing) -> dict[str, int]:
+        """How much of each is here already. Drafts of anything else are dropped."""
+        note = self.root / "expected.json"
+        earlier = {path: Item(*item) for path, item in (read_note(note) or {}).items()}
+        with writing(self.root.parent):
+            self.root.mkdir(parents=True, exist_ok=True)
+            for path in (path for path, item in earlier.items() if items.get(path) != item):
+                self[path].unlink(missing_ok=True)
+            write_json(note, items)
+        return {path: (stamp(self[path]) or [0])[0] for path in items}
+
     def write(self, spans: Iterable[Span], contents: Iterable[bytes]) -> None:
         try:
             with writing(self.root.parent):
@@ -37,6 +48,9 @@ class Drafts:
                     with self[path].open("r+b" if offset else "wb") as file:
                         file.seek(offset)
                         file.write(data)
+                        # As it goes, or the last call would wait minutes for the disk.
+                        if offset // _SYNC_EVERY != (offset + len(data)) // _SYNC_EVERY:
+                            os.fsync(file.fileno())
         except DiskError:
             self.close()  # or the logs and the result would have no room either
             raise
@@ -89,8 +103,10 @@ class Files(Service):
             held.close()
             if not paths:
                 return {}
-            changes = {p: Change(known.get(p), now.get(p)) for p in paths - self._open(call.folder)}
-            for path, (_, item) in changes.items():
+            unfinished = paths & self._open(call.folder)
+            changes = {p: Change(known.get(p), now.get(p)) for p in paths - unfinished}
+            changes |= {p: Change(known[p], None, open=True) for p in unfinished & known.keys()}
+            for path, (_, item, _) in changes.items():
                 # Without the link, as on a full disk, the file itself is read.
                 with contextlib.suppress(OSError):
                     if item and item.kind == "file":
@@ -137,14 +153,14 @@ class Files(Service):
         return gone | {p: item for p, item in differ.items() if offer.force or p not in ours}
 
     @calls.Offer.handler
-    def _offer(self, call: calls.Offer) -> Sequence[str]:
+    def _offer(self, call: calls.Offer) -> Mapping[str, int]:
         with self._lock:
             due = self._due(call)
+            if wanted := {path: item for path, item in due.items() if item and item.kind == "file"}:
+                return Drafts(self._ours("incoming", call.folder)).expect(wanted)
             Drafts(self._ours("incoming", call.folder)).close()
-            if wanted := [path for path, item in due.items() if item and item.kind == "file"]:
-                return wanted
             self._apply(call.folder, due)
-            return []
+            return {}
 
     @calls.WriteFiles.handler
     def _write(self, call: calls.WriteFiles) -> None:

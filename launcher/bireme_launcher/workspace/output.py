@@ -3,6 +3,7 @@
 import contextlib
 import filecmp
 import functools
+import itertools
 import os
 import re
 from collections import Counter
@@ -47,6 +48,11 @@ class CopiedOutput(SharedOutput):
             earlier, changes = changes, self._list(nodes, errors)
             if changes == earlier or errors:
                 break
+        unfinished = {p for its in changes.values() for p, change in its.items() if change.open}
+        if unfinished and not together:  # by a process that even SIGKILL has not ended
+            why = ClusterError(f"{min(unfinished)} is still being written.")
+            errors |= {n: why for n, its in changes.items() if unfinished & its.keys()}
+        changes = _without({n: c for n, c in changes.items() if n not in errors}, unfinished)
         self._owing |= changes.keys()
         clashes: list[str] = []
         with contextlib.ExitStack() as stack:
@@ -55,9 +61,13 @@ class CopiedOutput(SharedOutput):
                 changes = self._fetch(nodes, changes, drafts, errors, last=not together)
             if together and errors:
                 return Gathered(errors)
-            with writing(self._root):
-                for node in sorted(changes):
-                    clashes += self._merge(node, changes[node], drafts[node])
+            for node in sorted(changes):
+                try:
+                    with writing(self._root):
+                        clashes += self._merge(node, changes[node], drafts[node])
+                except ClusterError as error:
+                    errors[node] = error
+                    del changes[node]
         self._wrote.update(changes.keys())
         self._owing -= changes.keys()
         agreed = {n: {p: change.after for p, change in c.items()} for n, c in changes.items()}
@@ -72,7 +82,7 @@ class CopiedOutput(SharedOutput):
         paths = {
             (node, path)
             for node, changes in self._list(nodes, {}).items()
-            for path, (_, item) in changes.items()
+            for path, (_, item, _) in changes.items()
             if item and item.kind == "file"
         }
         theirs = {_shape(path) for path, owner in self._owners.items() if owner in lost}
@@ -83,18 +93,21 @@ class CopiedOutput(SharedOutput):
             for shape, names in shapes.items()
         )
 
-    def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> bool:
-        changes = self._list(nodes, {})
-        root, found = self._folder / layout.SET_ASIDE / name, False
-        with contextlib.ExitStack() as stack, writing(root):
+    def set_aside(self, nodes: Mapping[int, Endpoint], name: str) -> Mapping[int, ClusterError]:
+        errors: dict[int, ClusterError] = {}
+        changes, root = self._list(nodes, errors), self._folder / layout.SET_ASIDE / name
+        with contextlib.ExitStack() as stack:
             drafts = {node: stack.enter_context(self._drafts(node)) for node in changes}
-            for node, its in sorted(self._fetch(nodes, changes, drafts, {}, last=False).items()):
-                for path, (_, item) in sorted(its.items()):
-                    if item and item.kind != "folder":
-                        to = _apart(node, path) if os.path.lexists(root / path) else path
-                        tree.put(root, to, item, drafts[node].finished(path, item))
-                        found = True
-        return found
+            for node, its in sorted(self._fetch(nodes, changes, drafts, errors, last=True).items()):
+                try:
+                    with writing(root):
+                        for path, (_, item, _) in sorted(its.items()):
+                            if item and item.kind != "folder":
+                                to = _apart(node, path) if os.path.lexists(root / path) else path
+                                tree.put(root, to, item, drafts[node].finished(path, item))
+                except ClusterError as error:
+                    errors[node] = error
+        return errors
 
     def spread(self, nodes: Mapping[int, Endpoint]) -> Mapping[int, ClusterError]:
         home, errors = Files(self._folder), dict[int, ClusterError]()
@@ -130,16 +143,16 @@ class CopiedOutput(SharedOutput):
     ) -> dict[int, Changes]:
         """A file that is written anew meanwhile is left for the next time, if there is one."""
 
-        def one(node: int) -> Changes:
-            files = {p: it for p, (_, it) in changes[node].items() if it and it.kind == "file"}
+        def one(node: int) -> set[str]:
+            files = {p: it for p, (_, it, _) in changes[node].items() if it and it.kind == "file"}
             changed = transfer.fetch(nodes[node], layout.OUTPUT, files, drafts[node].write)
             if changed and last:
                 raise ClusterError(f"{min(changed)} changed while it was being copied.")
-            return {path: change for path, change in changes[node].items() if path not in changed}
+            return changed
 
-        return _answers(
-            {n: transfer.side_by_side(functools.partial(one, n)) for n in changes}, errors
-        )
+        fetches = {node: transfer.side_by_side(functools.partial(one, node)) for node in changes}
+        changed = _answers(fetches, errors)
+        return _without({node: changes[node] for node in changed}, set().union(*changed.values()))
 
     def _merge(self, node: int, changes: Changes, drafts: Drafts) -> list[str]:
         """Returns the paths at which two nodes wrote different things."""
@@ -147,7 +160,7 @@ class CopiedOutput(SharedOutput):
         for path in sorted((p for p, change in changes.items() if not change.after), reverse=True):
             ours = self._follows(node, path, changes[path].before)
             tree.delete(self._root, path if ours else _apart(node, path))
-        for path, (before, item) in sorted(changes.items()):
+        for path, (before, item, _) in sorted(changes.items()):
             here = tree.item_at(self._root, path)
             if item is None or item == here:
                 continue
@@ -161,16 +174,39 @@ class CopiedOutput(SharedOutput):
                 clashes += [] if same else [path]
                 # The first node has rank 0, whose file is the one that people look for.
                 if node < (owner := self._owners.get(path, -1)):
-                    tree.move(self._root, path, _apart(owner, path))
+                    tree.move(self._root, path, self._vacant(_apart(owner, path), None))
                 else:
-                    to = _apart(node, path)
+                    to = self._vacant(_apart(node, path), before)
             tree.put(self._root, to, item, content)
             self._owners[to] = node
         return clashes
 
+    def _vacant(self, path: str, replaces: Item | None) -> str:
+        """Give a number to what is there, unless the newcomer is its next version."""
+        if (there := tree.item_at(self._root, path)) and there != replaces:
+            names = (f"{path}.{number}" for number in itertools.count(1))
+            tree.move(self._root, path, next(n for n in names if not tree.item_at(self._root, n)))
+        return path
+
     def _follows(self, node: int, path: str, before: Item | None) -> bool:
         """Whether the node's change is to the very file that is here."""
         return self._owners.get(path) == node or tree.item_at(self._root, path) == before
+
+
+def _without(changes: Mapping[int, Changes], unfinished: set[str]) -> dict[int, Changes]:
+    """Shards that are overwritten in place wait for each other, or we would mix two steps."""
+    shapes = {
+        _shape(path)
+        for its in changes.values()
+        for path in unfinished & its.keys()
+        if its[path].before
+    }
+
+    def waits(path: str, change: Change) -> bool:
+        return path in unfinished or bool(change.before and change.after and _shape(path) in shapes)
+
+    kept = {n: {p: c for p, c in its.items() if not waits(p, c)} for n, its in changes.items()}
+    return {node: its for node, its in kept.items() if its}
 
 
 def _shape(path: str) -> str:

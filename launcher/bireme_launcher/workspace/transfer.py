@@ -67,6 +67,7 @@ def fetch(
     folder: str,
     files: Listing,
     write: Callable[[Sequence[Span], Sequence[bytes]], None],
+    starts: Mapping[str, int] | None = None,
 ) -> set[str]:
     """Returns the files that changed under way, of which only a part was written."""
     changed: set[str] = set()
@@ -80,7 +81,7 @@ def fetch(
         if kept := [(s, data) for s, data in pieces if data is not None and s[0] not in changed]:
             write(*zip(*kept, strict=True))
 
-    for batch in batches({path: item.size for path, item in files.items()}):
+    for batch in batches({path: item.size for path, item in files.items()}, starts):
         if spans := [span for span in batch if span[0] not in changed]:
             items = {path: files[path] for path, _, _ in spans}
             asked.append((spans, source.submit(calls.ReadFiles(folder, spans, items))))
@@ -91,13 +92,15 @@ def fetch(
     return changed
 
 
-def deliver(source: Endpoint, target: Endpoint, offer: calls.Offer, wanted: Sequence[str]) -> None:
+def deliver(
+    source: Endpoint, target: Endpoint, offer: calls.Offer, wanted: Mapping[str, int]
+) -> None:
     """Send what `target` answered that it wants. It gets all of that, or none."""
 
     def write(spans: Sequence[Span], contents: Sequence[bytes]) -> None:
         target.ask(calls.WriteFiles(offer.folder, spans, contents))
 
-    if changed := fetch(source, offer.folder, {p: offer.listing[p] for p in wanted}, write):
+    if changed := fetch(source, offer.folder, {p: offer.listing[p] for p in wanted}, write, wanted):
         raise ClusterError(f"{min(changed)} changed while it was being copied.")
     if wanted:
         target.ask(calls.Accept(offer))

@@ -4,7 +4,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from bireme.main import make_app
+from bireme.main import app
 
 
 def commands(command, words=()):
@@ -13,9 +13,9 @@ def commands(command, words=()):
         yield from commands(inner, (*words, name))
 
 
-@pytest.mark.parametrize(("command", "words"), [*commands(typer.main.get_command(make_app()))])
+@pytest.mark.parametrize(("command", "words"), [*commands(typer.main.get_command(app))])
 def test_help_names_each_value_and_shows_no_python_type(command, words):
-    shown = CliRunner().invoke(make_app(), [*words, "--help"], env={"COLUMNS": "200"})
+    shown = CliRunner().invoke(app, [*words, "--help"], env={"COLUMNS": "200"})
     assert shown.exit_code == 0
     assert re.findall(r"<[a-z][^>]*>", shown.output) == []
     valued = [p for p in command.params if not getattr(p, "is_flag", False)]

@@ -12,7 +12,7 @@ from bireme_launcher.controller.restart import Outcome, Restart, RestartPolicy
         (Outcome("failed", ran=False), Restart.NO),
         (Outcome("failed", ran=True, fault="disk_full"), Restart.NO),
         (Outcome("failed", ran=True, fault="internal_error"), Restart.NO),
-        (Outcome("failed", ran=True, unsaved=True), Restart.NO),
+        (Outcome("failed", ran=True, spoiled=True), Restart.NO),
         (Outcome("succeeded", ran=True, fault="node_lost"), Restart.NO),
         (Outcome("stopped", ran=True), Restart.NO),
     ],

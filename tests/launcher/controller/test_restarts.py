@@ -58,6 +58,18 @@ def test_a_replica_restarts_alone_at_its_endpoint_and_backs_off(bireme, tmp_path
     assert (spent["restarts"], spent["failure"]["role"]) == (1, "pserver")
 
 
+def test_a_replica_is_the_cause_if_its_peers_die_of_its_restart(bireme, tmp_path):
+    reset = "python -c 'raise ConnectionResetError(104, \"Connection reset by peer\")'"
+    roles = {
+        "pserver": {"command": "[ $BIREME_ATTEMPT = 1 ] || exit 9; touch back; sleep 1000"},
+        "trainer": {"command": f"until [ -e back ]; do sleep 0.05; done; {reset}"},
+    }
+    roles["pserver"]["max_restarts"] = 1
+    result = bireme.run(write_job(tmp_path, {"roles": roles}), code=1)
+    assert [replica["part"] for replica in result["replicas"]] == ["cause", "echo"]
+    assert result["failure"]["message"] == "Exited with code 9"
+
+
 def test_a_trainer_that_hangs_is_restarted_while_its_peers_go_on(bireme, tmp_path):
     command = """
         if [ $BIREME_ATTEMPT = 1 ]; then touch again; exit; fi

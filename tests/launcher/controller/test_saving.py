@@ -48,6 +48,16 @@ def test_sigterm_waits_for_a_save_that_is_under_way(bireme, tmp_path):
     assert (saved(result), result["replicas"][0]["signal"]) == (15_000, "SIGTERM")
 
 
+def test_sigterm_waits_for_a_save_of_many_small_files(bireme, tmp_path):
+    server = """
+        for n in range(12):
+            with open(f"{out}/{n}.bin", "wb") as file: file.write(bytes(9))
+            print("serving"); time.sleep(0.1)
+        shard().close(); time.sleep(1000)
+    """
+    assert saved(run(bireme, tmp_path, server, 0)) == 0
+
+
 def test_a_service_that_still_computes_is_not_interrupted_before_it_opens_its_file(
     bireme, tmp_path
 ):

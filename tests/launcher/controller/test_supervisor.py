@@ -81,14 +81,37 @@ def test_restarts_back_off_up_to_a_limit_and_are_no_stall():
     assert delays == [10, 20, 40, 80, 160, 320, 320, 320]
 
 
-def test_a_service_that_crashed_as_the_trainers_finished_is_not_passed_over():
-    supervisor = started({"max_restarts": 1, "ready": {"log": "up"}})
-    supervisor.exited("pserver.0", 1, 1)
+@pytest.mark.parametrize(
+    ("delay", "steps", "unrecovered"),
+    [("1h", (), True), ("0s", (0, 0.5), True), ("0s", (0, 0.5, 3), False), ("0s", (), False)],
+    ids=["not back yet", "no step since", "stepped since", "prints no steps"],
+)
+def test_a_service_that_crashed_as_the_trainers_finished_is_not_passed_over(
+    delay, steps, unrecovered
+):
+    supervisor = started({"max_restarts": 1, "restart_delay": delay})
+    for now in (0, 0.5, 1, 2, 3):
+        if now in steps:
+            supervisor.stepped("trainer.0", {"step": 2 * now}, now)
+        if now == 1:
+            supervisor.exited("pserver.0", 1, now)
+        supervisor.decide(now)
     for name in ("trainer.0", "trainer.1"):
-        supervisor.exited(name, 0, 1)
-    assert [kinds(supervisor, now) for now in (1, 2, 3)] == [[], ["restart", "start"], []]
-    supervisor.ready("pserver.0")
-    assert kinds(supervisor, 4) == ["terminate"]
+        supervisor.exited(name, 0, 4)
+    supervisor.decide(4)
+    assert (supervisor.verdict, supervisor.unrecovered) == (
+        Verdict("done"),
+        ["pserver.0"] * unrecovered,
+    )
+
+
+def test_a_rank_that_only_showed_a_bar_as_it_loaded_does_not_lag():
+    supervisor = started(stall_timeout="10s")
+    for now in range(1, 60):
+        supervisor.output("trainer.0", now)
+        for name in ("trainer.0", "trainer.1")[: 1 + (now < 3)]:
+            supervisor.stepped(name, {"bar2" if now < 3 else "bar100": now}, now)
+        assert kinds(supervisor, now) == []
 
 
 def test_an_early_service_is_forgiven_only_briefly_unless_it_ends_by_itself():
@@ -121,9 +144,9 @@ def test_who_lags_behind_a_peer_that_steps_each_second(steps, verdict):
     supervisor = started(stall_timeout="10s")
     for now in range(1, 60):
         supervisor.output("trainer.0", now)
-        supervisor.stepped("trainer.0", now, now)
+        supervisor.stepped("trainer.0", {"step": now}, now)
         if now in steps:
-            supervisor.stepped("trainer.1", steps[now], now)
+            supervisor.stepped("trainer.1", {"step": steps[now]}, now)
         supervisor.decide(now)
     assert supervisor.verdict == verdict
 

@@ -43,17 +43,18 @@ def test_a_rank_that_never_prints_steps_has_not(bireme, tmp_path):
     ],
 )
 def test_the_step_is_the_finest_count_in_the_last_line_that_has_one(line, step):
-    assert next(iter(last_counts(f"{line}\nwarning: slow\n".encode())), None) == step
+    assert next(iter(last_counts(f"{line}\nwarning: slow\n".encode()).values()), None) == step
 
 
 @pytest.mark.parametrize(("value", "why"), [("11", "is > 10"), ("nan", "is not a number")])
 @pytest.mark.parametrize("then", ["sleep 1000", "true"])
 def test_fail_if_sees_one_value_in_a_flood(bireme, tmp_path, value, why, then):
     (tmp_path / "log").write_text("loss 1\n" * 5000 + f"loss {value}\n" + "loss 1\n" * 5000)
-    keys = {"metrics": {"loss": r"loss (\S+)"}, "fail_if": {"loss": "> 10"}}
+    keys = {"metrics": {"loss": r"loss (\S+)"}, "fail_if": {"loss": "> 10"}, "max_restarts": 1}
     job = write_job(tmp_path, {"roles": {"t": {"command": f"cat log; {then}"}}, **keys})
-    failure = bireme.run(job, code=1)["failure"]
-    assert (failure["kind"], failure["role"]) == ("fail_if", "t")
+    result = bireme.run(job, code=1)
+    failure = result["failure"]
+    assert (failure["kind"], failure["role"], result["restarts"]) == ("fail_if", "t", 0)
     assert failure["message"] == f"fail_if: loss was {value}, which {why}"
 
 
@@ -116,6 +117,22 @@ def test_a_crashed_child_of_a_living_wrapper_is_blamed(bireme, tmp_path, end, th
     job |= {"stall_timeout": "8s"} if then == "waits" else {}
     failure = bireme.run(write_job(tmp_path, job), code=1)["failure"]
     assert (failure["role"], message in failure["message"]) == ("pserver", True), failure
+
+
+@pytest.mark.parametrize(("then", "kind"), [("true", None), ("sleep 1000", "stalled")])
+def test_the_passes_of_an_evaluators_loop_are_not_lost_children(bireme, tmp_path, then, kind):
+    (tmp_path / "eval.py").write_text(
+        "import os, socket, sys, time\n"
+        "held = socket.socket(); time.sleep(1.2); print('accuracy', 1 / int(sys.argv[1]))"
+    )
+    loop = "python eval.py 0; python eval.py 1; touch evaluated; sleep 1000"
+    roles = {
+        "evaluator": {"command": loop, "service": True},
+        "trainer": {"command": f"until [ -e evaluated ]; do echo .; sleep 0.1; done; {then}"},
+    }
+    job = write_job(tmp_path, {"roles": roles, "stall_timeout": "3s"})
+    failure = bireme.run(job, code=int(bool(kind)))["failure"]
+    assert (failure and failure["kind"]) == kind
 
 
 def test_a_role_that_never_joined_is_named_and_framework_none_keeps_it_out(bireme, tmp_path):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from bireme_jobs.errors import NodeLost
 from bireme_launcher.protocol.calls import Endpoint, in_thread
-from bireme_launcher.protocol.files import ListChanges, ReadFiles
+from bireme_launcher.protocol.files import PIECE, ListChanges, ReadFiles
 from bireme_launcher.store.files import make_room, remove
-from bireme_launcher.workspace import tree
+from bireme_launcher.workspace import transfer, tree
 from bireme_launcher.workspace.files import Files
 from bireme_launcher.workspace.output import CopiedOutput
 
@@ -116,7 +116,7 @@ def test_no_marker_is_taken_without_the_shard_of_a_node_that_is_lost(job, tmp_pa
     assert job.gather().errors.keys() == {1}
     assert texts(job.home) == {}
     assert [job.shared.depends_on({0: job.nodes[0]}, [n]) for n in (1, 2)] == [True, False]
-    assert job.shared.set_aside({0: job.nodes[0]}, "3")
+    assert not job.shared.set_aside({0: job.nodes[0]}, "3")
     assert texts(tmp_path / "home/set-aside/3") == {"latest": "200"}
 
 
@@ -192,3 +192,50 @@ def test_nodes_that_take_turns_see_what_one_shared_folder_would_hold(turns):
             job.exchange()
             for folder in (job.home, *(node.output for node in job.nodes.values())):
                 assert shape(folder) == shape(plain.output)
+
+
+def test_shards_that_are_overwritten_in_place_are_not_mixed(job):
+    for step in "12":
+        job.gather()
+        for node in (0, 1):
+            job.nodes[node].write(f"shard{node}.pt", step)
+    job.nodes[1].open.add("shard1.pt")
+    job.gather()
+    assert texts(job.home) == {"shard0.pt": "1", "shard1.pt": "1"}
+    job.nodes[1].open.clear()
+    job.gather()
+    assert texts(job.home) == {"shard0.pt": "2", "shard1.pt": "2"}
+
+
+def test_no_version_of_a_name_that_two_nodes_use_is_lost(job):
+    for turn in "12":
+        for node in (0, 1):
+            job.nodes[node].write("rates", f"{node} in turn {turn}")
+        job.exchange()
+    kept = {"rates": "0 in turn 2", "node-1/rates": "1 in turn 2", "node-1/rates.1": "1 in turn 1"}
+    assert texts(job.home) == kept
+
+
+def test_what_cannot_be_set_aside_is_an_error(job):
+    job.nodes[0].write("latest", "200")
+    job.nodes[0].before[ReadFiles] = lose
+    assert job.shared.set_aside(job.nodes, "0").keys() == {0}
+
+
+def test_a_copy_that_broke_off_goes_on_where_it_was(job, tmp_path):
+    content, asked = os.urandom(4 * PIECE), []
+    (job.nodes[0].output / "model").write_bytes(content)
+
+    class Flaky(Endpoint):
+        def submit(self, call):
+            if isinstance(call, ReadFiles):
+                asked.append(call.spans[0][1] // PIECE)
+                if asked == [0, 1, 2]:
+                    return in_thread(lose)
+            return job.nodes[0].submit(call)
+
+    with pytest.raises(NodeLost):
+        transfer.copy(Flaky(), Files(tmp_path / "home"), "output")
+    assert tree.scan(job.home) == {}
+    transfer.copy(Flaky(), Files(tmp_path / "home"), "output")
+    assert (asked, (job.home / "model").read_bytes()) == ([0, 1, 2, 3, 2, 3], content)

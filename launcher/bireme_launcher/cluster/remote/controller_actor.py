@@ -12,6 +12,7 @@ import ray
 from bireme_jobs.errors import BiremeError
 from bireme_launcher.cluster.ray_cluster import RayCluster
 from bireme_launcher.cluster.remote import calls
+from bireme_launcher.cluster.remote.run_folder import sweep
 from bireme_launcher.cluster.remote.visits import Visits
 from bireme_launcher.controller.allocation import Allocation
 from bireme_launcher.controller.controller import Controller
@@ -84,6 +85,7 @@ class ControllerActor(Service):
         with self._running:  # the last run may still be leaving its nodes
             self._allocated(call).lay_out(call.launch)
         folder = private_folder(node_home() / "runs") / os.urandom(8).hex()
+        sweep(folder.parent)
         node = ray.get_runtime_context().get_node_id()
         return calls.RemoteLocation(node, str(folder), ray.util.get_node_ip_address())
 

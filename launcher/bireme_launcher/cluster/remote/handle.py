@@ -11,7 +11,7 @@ from bireme_launcher.cluster.remote.route import GaveUp
 from bireme_launcher.cluster.remote.run_folder import growing
 from bireme_launcher.protocol.calls import Endpoint, Relay
 from bireme_launcher.protocol.cluster import ToSpool
-from bireme_launcher.protocol.files import Discard
+from bireme_launcher.protocol.files import Agree, Discard
 from bireme_launcher.store import events, layout
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.files import Journal, read_json, write_bytes, write_json
@@ -98,8 +98,11 @@ class RemoteHandle:
         return location
 
     def _fetch_whole(self, location: RemoteLocation) -> None:
-        for name in (layout.OUTPUT, layout.SET_ASIDE):
-            transfer.copy(self.reach(location), Files(self._entry.path), name)
+        there, here = self.reach(location), Files(self._entry.path)
+        transfer.copy(there, here, layout.OUTPUT)
+        aside = transfer.copy(there, here, layout.SET_ASIDE)
+        # A resumed run's folder will lack these, which must not pass for their deletion.
+        here.ask(Agree(layout.SET_ASIDE, dict.fromkeys(aside)))
 
     def _recover(self, location: RemoteLocation, *, whole: bool) -> None:
         """Try again for what is stranded. A node's part goes on top of the head's."""
@@ -127,11 +130,11 @@ class RemoteHandle:
     def _settle(self, location: RemoteLocation) -> None:
         history = read_history(self._entry)
         write_result(self._entry, history.result(alive=False))
-        if not history.stranded:
-            (self._entry.path / layout.AWAY).unlink()
         if all(place.node is not None for place in history.stranded.values()):
             with contextlib.suppress(ClusterError):
                 self.reach(location).ask(Discard())
+        if not history.stranded:
+            (self._entry.path / layout.AWAY).unlink()
 
     def discard(self) -> None:
         """Delete what the cluster still keeps of a run that has ended."""

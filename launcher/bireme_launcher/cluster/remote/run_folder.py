@@ -1,16 +1,20 @@
 """A run's folder on a node, as commands reach it. That takes no actor, and so outlives them all."""
 
+import contextlib
 import time
 from pathlib import Path
 
+from bireme_jobs.errors import InputError
 from bireme_launcher.cluster.remote import calls
 from bireme_launcher.protocol.calls import Call
 from bireme_launcher.store import layout
 from bireme_launcher.store.entry import Entry
+from bireme_launcher.store.files import remove
 from bireme_launcher.workspace import transfer, tree
 from bireme_launcher.workspace.files import Files
 
 _LOOK = 0.02
+_FORGOTTEN = 7 * 86400
 
 
 def growing(folder: Path) -> dict[str, int]:
@@ -56,6 +60,16 @@ class RunFolder(Files):
     def _stacks(self, call: calls.RequestStacks) -> None:
         if entry := Entry.open(self.root):
             entry.request_stacks()
+
+
+def sweep(runs: Path) -> None:
+    """Delete what no command will come back for: a killed bisect's runs, and broken-off uploads."""
+    for folder in runs.iterdir():
+        with contextlib.suppress(OSError, InputError):
+            if time.time() - folder.stat().st_mtime > _FORGOTTEN:
+                entry = Entry.open(folder)
+                if entry is None or (entry.is_child and not entry.alive):
+                    remove(folder)
 
 
 def visit(folder: str, call: Call[object]) -> object:

@@ -43,7 +43,12 @@ class RemoteRunner(Runner):
         return Relay(route, lambda call: calls.ToController(name, call))
 
     def submit(self, request: RunRequest) -> bool:
-        self._start(Route(self._backend), request, lambda work: work())
+        def twice(work: Callable[[], None]) -> None:
+            with contextlib.suppress(calls.Unreachable):  # the actor may have tired of waiting
+                return work()
+            return work()
+
+        self._start(Route(self._backend), request, twice)
         return True
 
     def _start(
@@ -55,10 +60,10 @@ class RemoteRunner(Runner):
 
         def send() -> None:
             admitted[:] = admitted or [actor.ask(admit)]
-            launch.workspace.stage(actor, launch.spec.folders)
             if request.past:
                 there, here = RemoteHandle(route, entry).reach(admitted[0]), Files(entry.path)
                 here.ask(Agree(layout.OUTPUT, transfer.copy(here, there, layout.OUTPUT)))
+            launch.workspace.stage(actor, launch.spec.folders)
 
         insist(send)
         # A line that a dead controller left unfinished would spoil the next one.
