@@ -20,6 +20,7 @@ from bireme_launcher.result import RunResult
 from bireme_launcher.store import layout, runs
 from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.events import Warned
+from bireme_launcher.store.files import stamp
 from bireme_launcher.store.recorder import Watcher
 
 Job = JobSpec | str | os.PathLike[str]
@@ -121,6 +122,10 @@ def resume(entry: Entry, detach: bool, watcher: Watcher) -> RunResult:
             )
         watcher.event(Warned(f"It goes on without the last output of {place.host}, which is lost."))
     origin = runs.read_origin(entry, result)
+    for warning in result.warnings:  # such as of a checkpoint that may be cut
+        watcher.event(Warned(f"from before: {warning}"))
+    if (edited := stamp(origin.job.file or "")) and edited[1] / 1e9 > entry.created:
+        watcher.event(Warned(f"{origin.job.file} has changed, but the job runs as it was stored."))
     with Launcher(entry.address or "local") as launcher, entry.controlled():
         return _launch(launcher, origin.job, (origin.commit, origin.repo), entry, detach, watcher)
 

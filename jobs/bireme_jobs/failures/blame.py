@@ -100,6 +100,19 @@ def on_the_way_out(ending: Ending) -> Failure | None:
     return to_failure(finding, status)
 
 
+def last_words(log: str) -> Failure | None:
+    """The crash that a log ends with, be it a child process's."""
+    read = Log.tail(log, BLOCK)
+    last = max(read.findings, key=lambda finding: finding.end, default=None)
+    if last is None or last.weight not in (Weight.FATAL, Weight.RAISED):
+        return None
+    ignored = any(
+        "Exception ignored" in x.text for x in read.lines[max(0, last.start - 1) : last.end]
+    )
+    after = read.aftermath.after(last)
+    return None if ignored or after.went_on or after.lines > 2 else to_failure(last, Status())
+
+
 def _last_crash(log: Log) -> Finding | None:
     """An error that would end a process, with no step after it."""
     fatal = [f for f in log.findings if f.weight in (Weight.FATAL, Weight.RAISED) and not f.aside]

@@ -1,7 +1,9 @@
 """Reading one log."""
 
+import itertools
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 from bireme_jobs.failures import excerpt
 from bireme_jobs.failures.dumps import Dump, without_dumps
 from bireme_jobs.failures.finding import Finding
-from bireme_jobs.failures.frames import python_stack
+from bireme_jobs.failures.frames import PythonFrame, python_stack
 from bireme_jobs.failures.kinds import signal_name
 from bireme_jobs.failures.lines import TRACEBACK, split
 from bireme_jobs.failures.model import Failure
@@ -19,18 +21,31 @@ from bireme_jobs.failures.signature import PLACELESS, normalise, sign
 from bireme_jobs.failures.verdict import Status, decide, of_status
 
 _LONGEST_MESSAGE = 600
+_PARENT = re.compile(
+    r"multiprocessing/(popen_fork|resource_tracker)\.py|/subprocess\.py|torch/distributed/elastic/"
+    r"|torch/multiprocessing/spawn\.py"
+)
 
 
 def read_stalled(log: Path, offset: int) -> tuple[str | None, tuple[str, ...]]:
     """Where the main thread stood in the faulthandler dump that starts after `offset`."""
     dump = Dump(log, offset)
     dump.read(offset + (1 << 20))
-    frames = next((thread.frames for thread in dump.threads() if thread.main), None)
+    mains = [thread.frames for thread in dump.threads() if thread.main]
+    # Parents come first, and one that only waits for its child says nothing of the work.
+    working = (its for its in mains if not _is_parent(its))
+    frames = next(working, mains[0] if mains else None)
     if not frames:
         return None, ()
     # The line of the user's that waits says more than the lock that it waits on.
     place = next((frame for frame in frames if not frame.library), frames[0])
     return place.location, python_stack(frames)
+
+
+def _is_parent(frames: Sequence[PythonFrame]) -> bool:
+    """By the library calls since the user's last line. A forked child has its parent's before."""
+    calls = itertools.takewhile(lambda frame: frame.library, frames)
+    return any(_PARENT.search(frame.path) for frame in calls)
 
 
 def status_of(exit_code: int | None, signal: str | None) -> Status:

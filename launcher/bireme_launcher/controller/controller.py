@@ -203,7 +203,8 @@ class Controller:
             # Until it is known to be home, whatever goes wrong here.
             self._nodes.keeping = set(self._nodes.live)
             self._spoiled |= self._output.collect(done=self._attempt.done)
-            for warning in review.warnings(self._job, self._recorder.history.result()):
+            result = self._recorder.history.result()
+            for warning in review.warnings(self._job, result, self._context.folder):
                 self._context.warn(warning)
         return state
 

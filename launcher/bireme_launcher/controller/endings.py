@@ -17,6 +17,7 @@ class Endings:
         # Where in its log: we began to stop it, and its last stacks begin.
         self.stopped_at: dict[str, int] = {}
         self.dumps: dict[str, int] = {}
+        self.frozen: dict[str, None] = {}
         self.killed: dict[str, events.Killed] = {}
         self.cut: dict[str, events.Cut] = {}
 
@@ -29,6 +30,8 @@ class Endings:
                 self.stopped_at[event.name] = event.log_size
             case events.Dumping():
                 self.dumps[event.name] = event.log_size
+                self.frozen.pop(event.name, None)
+                self.frozen |= {event.name: None} if event.frozen else {}
             case events.Killed():
                 self.killed[event.name] = event
             case events.Cut():

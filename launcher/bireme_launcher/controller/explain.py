@@ -27,6 +27,11 @@ _TAIL = 1 << 20
 _RENDEZVOUS = re.compile(
     r"init_process_group|init_rpc|rendezvous|init_parallel_env|_create_c10d_store|_init_rpc|gloo"
 )
+# Where a rank waits for its peers. DistributedDataParallel does so inside `backward`.
+_COLLECTIVE = re.compile(r"c10d|\b(barrier|all_reduce|all_gather|broadcast|backward|rpc_sync)\b")
+
+# A location and a stack.
+_Place = tuple[str | None, tuple[str, ...]]
 
 
 def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
@@ -35,15 +40,11 @@ def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
         early = {n: dataclasses.replace(ended[n], early=True) for n in verdict.replicas}
         return blame(list({**ended, **early}.values()))
     parts = _bystanders(ended)
-    # What the others wait for may have died under a wrapper.
-    for name, ending in ended.items():
-        if failure := of_needed_child(job, ending, even_if_silent=True):
-            return Diagnosis(failure, {**parts, name: "cause"})
-    # Of several that hang, the one that stands apart is likely what the others wait for.
-    late = [name for name in verdict.replicas if name in endings.logs] or list(endings.logs)
+    if (lost := _lost_child(job, ended)) is not None:
+        return Diagnosis(lost, {**parts, f"{lost.role}.{lost.index}": "cause"})
     places = {n: read_stalled(Path(endings.logs[n]), at) for n, at in endings.dumps.items()}
-    stands = Counter(places.get(name, (None, ()))[0] for name in late)
-    name = min(late, key=lambda n: stands[places.get(n, (None, ()))[0]])
+    late = [name for name in verdict.replicas if name in endings.logs] or list(endings.logs)
+    name, doubt = _hung(sorted(endings.frozen) or late, places)
     (role, _, index), (location, stack) = name.rpartition("."), places.get(name, (None, ()))
     its, limit = job.roles[role], job.stall_timeout or 0
     awaited = f"printed nothing like {its.ready_log!r}" if its.ready_log else "opened no port"
@@ -53,6 +54,10 @@ def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
         "lagging": f"It made no step for {limit:g} s, while its peers went on",
         "not_ready": f"{role} {awaited} in {its.ready_timeout:g} s",
     }[verdict.reason]
+    if name in endings.frozen:
+        message += ", and one of its processes had been stopped, as by SIGSTOP"
+    elif its.framework and not its.service and verdict.reason != "lagging":
+        doubt = f"If {role} never ends by itself, write `service: true` in that role."
     kind, log = "stalled" if verdict.reason == "lagging" else verdict.reason, endings.logs[name]
     failure = make_failure(
         kind,
@@ -66,7 +71,32 @@ def of_attempt(job: JobSpec, verdict: Verdict, endings: Endings) -> Diagnosis:
     )
     step = Log.tail(log, _TAIL, endings.dumps.get(name)).last_step(None)
     stacks = {name: stack for name, (_, stack) in places.items()}
-    return Diagnosis(failure, {**parts, name: "cause"}, step, _never_joined(job, stacks))
+    return Diagnosis(failure, {**parts, name: "cause"}, step, _never_joined(job, stacks) or doubt)
+
+
+def _hung(names: Sequence[str], places: Mapping[str, _Place]) -> tuple[str, str | None]:
+    """The one that the others most likely wait for, and a word of doubt if another is as likely."""
+    where = {name: places.get(name, (None, ())) for name in names}
+    stands = Counter(location for location, _ in where.values())
+
+    def innocence(name: str) -> tuple[int, bool]:
+        location, stack = where[name]
+        return stands[location], any(map(_COLLECTIVE.search, stack))
+
+    first = min(names, key=innocence)
+    for other in names:
+        if innocence(other) == innocence(first) and where[other][0] != where[first][0]:
+            at = where[other][0] or "a place that it did not tell"
+            return first, f"The stacks do not show who waits for whom: {other} stood at {at}."
+    return first, None
+
+
+def _lost_child(job: JobSpec, ended: Mapping[str, Ending]) -> Failure | None:
+    """What the others wait for may have died under a wrapper."""
+    found = [f for e in ended.values() if (f := of_needed_child(job, e, even_if_silent=True))]
+    if any(failure.secondary for failure in found):  # so a peer did die, if need be in silence
+        found += [f for e in ended.values() if (f := of_lost_child(e, even_if_silent=True))]
+    return min(found, key=lambda failure: failure.secondary, default=None)
 
 
 def of_needed_child(job: JobSpec, ending: Ending, *, even_if_silent: bool) -> Failure | None:
@@ -97,7 +127,8 @@ def _never_joined(job: JobSpec, stacks: Mapping[str, Sequence[str]]) -> str | No
         return None
     return (
         f"{listing(list(places))} waited at the rendezvous for {listing(absent)}, which never "
-        f"joined. If {absent[0]} is a side process, write `framework: none` in that role."
+        f"joined. If {absent[0]} is a side process, write `framework: none` in that role, "
+        "and `service: true` too if it never ends by itself."
     )
 
 

@@ -1,5 +1,6 @@
 """What a finished attempt shows: work that was not saved, missed expectations, and warnings."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,8 @@ from bireme_jobs.wording import listing
 from bireme_launcher.controller.endings import Endings
 from bireme_launcher.controller.follow import Trip, trips
 from bireme_launcher.result import RunResult
+
+_END_OF_A_LOG = 32 << 10
 
 
 def of_saving(job: JobSpec, endings: Endings) -> Diagnosis:
@@ -108,7 +111,7 @@ def of_expectations(job: JobSpec, result: RunResult) -> Diagnosis:
     return Diagnosis(None)
 
 
-def warnings(job: JobSpec, result: RunResult) -> Iterator[str]:
+def warnings(job: JobSpec, result: RunResult, folder: Path) -> Iterator[str]:
     for name, role in job.roles.items():
         done = [r for r in result.replicas if r.role == name and not r.exit_code and r.ended]
         if role.placement and (unplaced := [r.name for r in done if not r.layers]):
@@ -120,10 +123,35 @@ def warnings(job: JobSpec, result: RunResult) -> Iterator[str]:
         if idle := [use.gpu for use in replica.gpu_use if use.used is False]:
             yield f"{replica.name} held GPU {', '.join(idle)} and never used it."
     if result.failure is None:
+        yield from _hidden_crashes(result, folder)
         for metric in job.metrics.keys() - result.metrics.keys():
             yield f"The pattern of the metric {metric} matched no output."
         for metric in job.fail_if.keys() - result.metrics.keys() - job.metrics.keys():
             yield f"fail_if could not check {metric}: no replica reported it."
+
+
+def _hidden_crashes(result: RunResult, folder: Path) -> Iterator[str]:
+    """A pipe, a script or a parent process may exit 0 though the program below it crashed."""
+    crashed: dict[str, list[str]] = {}
+    for replica in result.replicas:
+        if replica.exit_code == 0 and _mentions_a_crash(folder / replica.log):
+            from bireme_jobs.failures.blame import last_words
+
+            if failure := last_words(str(folder / replica.log)):
+                crashed.setdefault(failure.message.partition("\n")[0], []).append(replica.name)
+    for message, names in list(crashed.items())[:3]:
+        yield (
+            f"{_some(names)} exited 0, but the log ends in a crash: {message}. A pipe "
+            "(see `set -o pipefail`), a script or a parent process may have hidden it."
+        )
+
+
+def _mentions_a_crash(log: Path) -> bool:
+    with contextlib.suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _END_OF_A_LOG))
+        end = file.read(_END_OF_A_LOG)
+        return b"Traceback (most recent call last)" in end or b"Fatal Python error" in end
+    return False
 
 
 def _some(names: Sequence[str]) -> str:

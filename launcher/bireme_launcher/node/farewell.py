@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bireme_launcher.node.saves import FRESH, MUCH, Writing, sort
+from bireme_launcher.node.saves import FRESH, SOME, Writing, sort
 
 # The most that saving can add to the default grace, before SIGTERM and again after it.
 LONGEST_SAVE = 600.0
@@ -99,7 +99,7 @@ class Farewell:
             latest = now if between else now - min([math.inf, *(file.idle for file in saves)])
             self._progress_at = max(self._progress_at, latest)
         # After a failure somebody is waiting, so a trickle earns no more than the grace.
-        elif self._written >= MUCH:
+        elif self._written >= SOME:
             self._written, self._progress_at = 0, now
 
     def _between_files(self, now: float) -> bool:

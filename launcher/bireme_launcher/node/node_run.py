@@ -230,7 +230,7 @@ class NodeRun(Service):
             case "stopping":
                 return events.Stopping(name, told["size"])
             case "dumping":
-                return events.Dumping(name, told["size"])
+                return events.Dumping(name, told["size"], told["frozen"])
             case "exited":
                 code, signal_name = _ending(told["status"])
                 peak, use, child = self._replicas.exited(name, code)

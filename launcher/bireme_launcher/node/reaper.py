@@ -3,7 +3,7 @@
 It is a subreaper, so even a grandchild that calls setsid stays in its tree, and it kills that
 tree when its standard input closes (the actor died) or its lease runs out (the node is cut off).
 Commands come on standard input and events leave on standard output, one JSON object a line.
-Only a run with a sandbox makes it load `node.sandbox`.
+Only a sandbox, or a request for stacks, makes it load more of ours.
 """
 
 import contextlib
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 PR_SET_CHILD_SUBREAPER = 36
 PIECE = 1 << 20
 MASK = b"***"
+FILTERS = b"tee cat sed grep awk gawk mawk ts tr cut tail gzip zstd".split()
 # How programs end when they are told to, and when the reader of their output has been.
 STOPPED = (0, 15, 130, 141, 143, 241, -signal.SIGTERM, -signal.SIGPIPE)
 # A replica that cannot start for one of these is not to blame.
@@ -126,11 +127,14 @@ class Child:
 
     def signal(self, number: int) -> None:
         """Its process group, and those of its family that have left it, as under `timeout`."""
+        # A `tee` ends with its input. Without it, a handler's first print would kill its save.
+        spared = set(filter(_is_filter, self.family)) if number == signal.SIGTERM else set()
         with contextlib.suppress(OSError):
-            os.killpg(self.pid, number)
-        for pid in self.family:
+            if not spared:
+                os.killpg(self.pid, number)
+        for pid in set(self.family) - spared:
             with contextlib.suppress(OSError):
-                if os.getpgid(pid) != self.pid:
+                if spared or os.getpgid(pid) != self.pid:
                     os.kill(pid, number)
 
     def lingers(self) -> bool:
@@ -158,23 +162,19 @@ def find_our_package() -> None:
     sys.path.append(os.path.abspath(f"{__file__}/../../.."))
 
 
-def _lives(pid: int) -> bool:
+def _state(pid: int) -> bytes:
     with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()[0] != b"Z"
-    return False
+        return file.read().rpartition(b")")[2].split()[0]
+    return b"Z"
 
 
-def tgkill(pid: int, thread: int, number: int) -> None:
-    """By its number, since glibc has had a function for it only since 2.30."""
-    if call := {"x86_64": 234, "aarch64": 131}.get(os.uname().machine):
-        ctypes.CDLL(None).syscall(call, pid, thread, number)
+def _lives(pid: int) -> bool:
+    return _state(pid) != b"Z"
 
 
-def in_masks(status: str, number: int, *masks: bytes) -> bool:
-    """Whether a signal is in any of these sets of a process or thread. False if that has ended."""
-    with contextlib.suppress(OSError, IndexError), open(status, "rb") as file:
-        text = file.read()
-        return any(int(text.partition(m)[2].split()[0], 16) >> (number - 1) & 1 for m in masks)
+def _is_filter(pid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/comm", "rb") as file:
+        return file.read().strip() in FILTERS and os.readlink(f"/proc/{pid}/fd/0")[:5] == "pipe:"
     return False
 
 
@@ -323,31 +323,19 @@ class Reaper:
             child.signal(signal.SIGCONT)
 
     def dump(self, command: dict[str, Any]) -> None:
-        """Signal the processes that have a handler for it, and no other: it would kill them."""
+        find_our_package()
+        from bireme_launcher.node.stack_dumps import dump
+
         # Renewals of the lease wait behind this command.
         number, deadline = command["signal"], time.monotonic() + 5
         trees = families([child.pid for child in self.running.values()])
         for child in self.chosen(command):
             child.drain()
-            tell("dumping", name=child.name, size=child.size)
+            frozen = any(_state(pid) == b"T" for pid in trees[child.pid])
+            tell("dumping", name=child.name, size=child.size, frozen=frozen)
             for pid in trees[child.pid]:
                 with contextlib.suppress(OSError):
-                    if in_masks(f"/proc/{pid}/status", number, b"SigCgt:"):
-                        self.dump_threads(child, pid, number, deadline)
-
-    def dump_threads(self, child: Child, pid: int, number: int, deadline: float) -> None:
-        """One after another, the main one first, or their lines would be shuffled."""
-        for thread in sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=pid.__ne__):
-            status = f"/proc/{pid}/task/{thread}/status"
-            if in_masks(status, number, b"SigPnd:", b"SigBlk:"):
-                continue
-            tgkill(pid, thread, number)
-            until = min(deadline, time.monotonic() + 0.5)
-            while in_masks(status, number, b"SigPnd:", b"SigBlk:") and time.monotonic() < until:
-                child.drain()
-                time.sleep(0.0005)
-            if in_masks(status, number, b"SigPnd:") and until < deadline:
-                return  # a stopped process answers for none of its threads
+                    dump(pid, number, deadline, child.drain)
 
     def clear(self, command: dict[str, Any]) -> None:
         """End what is left of a replica that has exited."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # No log grows by this much while its writer is being stopped, and no heartbeat by the second.
-MUCH, _SOME = 1 << 20, 16 << 10
+_MUCH, SOME = 1 << 20, 16 << 10
 # A file counts as being written for this long after its last write.
 FRESH = 1.0
 _ABANDONED = 60.0
@@ -47,9 +47,9 @@ def is_record(path: str) -> bool:
 def sort(file: Writing, first_size: int | None) -> Literal["save", "doubtful", "record"]:
     """`first_size` is its size when we began to stop the replica, if it was open then."""
     name, grown = file.path.rpartition("/")[2], file.size - (first_size or 0)
-    if _MENDS.search(name) or (_LOG.search(name) and (file.lines or grown < MUCH)):
+    if _MENDS.search(name) or (_LOG.search(name) and (file.lines or grown < _MUCH)):
         return "record"
-    if grown >= MUCH:
+    if grown >= _MUCH:
         return "save"
     if file.held > _HELD or (file.lines and (file.appends or file.held > _OLD)):
         return "record"
@@ -57,6 +57,6 @@ def sort(file: Writing, first_size: int | None) -> Literal["save", "doubtful", "
         return "record"
     if file.idle >= _ABANDONED or (file.idle >= FRESH and file.held > _OLD):
         return "doubtful"
-    if first_size is not None and (file.lines or file.appends) and grown < _SOME:
+    if first_size is not None and (file.lines or file.appends) and grown < SOME:
         return "doubtful"
     return "save"

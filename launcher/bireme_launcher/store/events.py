@@ -115,6 +115,8 @@ class Dumping(Event, tag="dumping"):
 
     name: str
     log_size: int
+    # One of its processes is stopped, as by SIGSTOP.
+    frozen: bool = False
 
 
 class Stopping(Event, tag="stopping"):

@@ -42,6 +42,17 @@ def test_a_save_on_sigterm_may_take_longer_than_the_default_grace(bireme, tmp_pa
     assert (saved(result), result["warnings"]) == (65_000, [])
 
 
+@pytest.mark.parametrize(
+    "command", ["python pserver.py | tee log", "exec > >(tee log); python pserver.py"]
+)
+def test_a_tee_outlasts_the_save_that_prints_to_it(bireme, tmp_path, command):
+    handler = "time.sleep(0.3), print('saving'), trickle(shard(), 2), sys.exit()"
+    assert (
+        saved(run(bireme, tmp_path, f"on_sigterm(lambda *_: ({handler})); serve()", 0, command))
+        == 2000
+    )
+
+
 def test_sigterm_waits_for_a_save_that_is_under_way(bireme, tmp_path):
     server = "file = shard(); print('serving'); trickle(file, 15); file.close(); time.sleep(1000)"
     result = run(bireme, tmp_path, server, 0)

@@ -135,6 +135,47 @@ def test_the_passes_of_an_evaluators_loop_are_not_lost_children(bireme, tmp_path
     assert (failure and failure["kind"]) == kind
 
 
+@pytest.mark.parametrize(
+    ("hang", "location"), [("time.sleep(1000)", "train.py:6"), ("os.kill(os.getpid(), 19)", None)]
+)
+def test_of_two_ranks_the_one_that_is_not_in_a_collective_is_blamed(
+    bireme, tmp_path, hang, location
+):
+    (tmp_path / "train.py").write_text(
+        "import multiprocessing, os, time\n"
+        "def all_reduce(): time.sleep(1000)\n"
+        "def train():\n"
+        "    print('step 1')\n"
+        "    if os.environ['BIREME_INDEX'] == '0': all_reduce()\n"
+        f"    {hang}\n"
+        "worker = multiprocessing.get_context('fork').Process(target=train)\n"
+        "worker.start(); worker.join()\n"
+    )
+    job = {"roles": {"t": {"replicas": 2, "command": "python train.py"}}, "stall_timeout": "4s"}
+    failure = bireme.run(write_job(tmp_path, job), code=1)["failure"]
+    assert failure["index"] == 1
+    assert failure["location"] == location if location else "SIGSTOP" in failure["message"]
+
+
+def test_a_rank_killed_under_its_wrapper_is_blamed_before_its_peers_echo(bireme, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os, socket, time\n"
+        "held = socket.socket(); time.sleep(2.5)\n"
+        "if os.environ['BIREME_INDEX'] == '1': os.kill(os.getpid(), 9)\n"
+        "raise ConnectionResetError(104, 'Connection reset by peer')\n"
+    )
+    roles = {"t": {"replicas": 2, "command": "python train.py; sleep 1000"}}
+    job = write_job(tmp_path, {"roles": roles, "stall_timeout": "6s"})
+    assert bireme.run(job, code=1)["failure"]["index"] == 1
+
+
+@pytest.mark.parametrize(("then", "warned"), [("true", True), ("echo step 2 loss 0.1", False)])
+def test_a_crash_that_a_pipe_hid_is_a_warning(bireme, tmp_path, then, warned):
+    roles = {"t": {"command": f"python -c '[][1]' 2>&1 | cat; {then}"}}
+    warnings = bireme.run(write_job(tmp_path, {"roles": roles}))["warnings"]
+    assert ["ends in a crash: IndexError" in warning for warning in warnings] == [True] * warned
+
+
 def test_a_role_that_never_joined_is_named_and_framework_none_keeps_it_out(bireme, tmp_path):
     train = (
         "import torch.distributed as d; open('imported', 'w'); d.init_process_group('gloo'); "

@@ -10,7 +10,7 @@ from bireme_jobs.failures.model import Failure
 from bireme_launcher.result import Attempt, RunResult
 from bireme_launcher.store.entry import Entry
 
-HEADS = ("attempt", "restarted", "began", "lasted", "failed in", "error")
+HEADS = ("attempt", "started", "began", "lasted", "failed in", "error")
 _LISTED = 5
 
 
@@ -34,12 +34,12 @@ def alike(attempts: Iterable[Attempt]) -> list[list[Attempt]]:
 
 def facts(group: Sequence[Attempt]) -> tuple[str, ...]:
     """The cells under `HEADS`, but for the error."""
-    restarted = ["the job"] if any(a.number and not a.replica for a in group) else []
-    restarted += filter(None, [spell_replicas((a.replica for a in group if a.replica), _LISTED)])
+    started = ["the job"] if any(not attempt.replica for attempt in group) else []
+    started += filter(None, [spell_replicas((a.replica for a in group if a.replica), _LISTED)])
     lengths = sorted(a.ended - a.started for a in group if a.ended)
     return (
         runs_of((a.number for a in group), _LISTED),
-        ", ".join(restarted),
+        ", ".join(started),
         time.strftime("%F %T", time.localtime(group[0].started)),
         " to ".join(dict.fromkeys(map(duration, lengths[:1] + lengths[-1:]))),
         spell_replicas((who(a.failure) for a in group if a.failure and a.failure.role), _LISTED),

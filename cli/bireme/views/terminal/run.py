@@ -88,6 +88,8 @@ def _headline(result: RunResult) -> str:
         text += f" at {result.commit[:7]}"
     if result.state == "pending":
         return f"{text} is waiting for {result.waiting_for or 'its start'}"
+    if result.state == "running" and result.failure:
+        return f"{text} is stopping, or waiting to restart"
     if result.state == "running":
         text += f" has been running for {duration(attempts.running_for(result))}"
     else:
@@ -128,7 +130,7 @@ def _replicas(replicas: Sequence[ReplicaResult], most: int, *, going: bool) -> s
     rows = [
         (
             replica.name,
-            ending(replica),
+            ending(replica) if going or replica.ended else "lost",
             str(replica.attempt) if mixed else "",
             replica.host,
             ", ".join([gpu_use(use) for use in replica.gpu_use] or replica.gpus),
