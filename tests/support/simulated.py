@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 from bireme_jobs.errors import NodeLost, classify
@@ -76,6 +76,8 @@ class SimulatedNode(Service):
         self._pieces, self._events, self._poll = [], [], None
         self._renewed, self._lease_ends = None, math.inf
         self.longest_gap, self.lapses = 0.0, 0
+        # How far its clock is ahead.
+        self.skew = 0.0
 
     def serve(self, call):
         self._check_lease()
@@ -101,7 +103,8 @@ class SimulatedNode(Service):
 
     def _answer(self, poll):
         if poll is self._poll:
-            update = calls.NodeUpdate(tuple(self._pieces), tuple(self._events), time.time(), {})
+            told = tuple(replace(event, time=event.time + self.skew) for event in self._events)
+            update = calls.NodeUpdate(tuple(self._pieces), told, time.time() + self.skew, {})
             self._pieces, self._events, self._poll = [], [], None
             poll.set_result(update)
 

@@ -18,6 +18,7 @@ from bireme_jobs.plain import to_plain
 # Size and time of last change. A list, as JSON gives it back.
 Stamp = list[int]
 FOLDER: Stamp = [-1, -1]
+_BLOCK = 4096
 
 
 @contextlib.contextmanager
@@ -85,11 +86,20 @@ class Journal:
             fcntl.flock(file, fcntl.LOCK_EX)
             size = file.seek(0, os.SEEK_END)
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
-                file.truncate(sum(map(len, self.lines())))
+                file.truncate(self.whole(size))
             while line:
                 line = line[file.write(line) :]
             if durable:
                 os.fsync(file.fileno())
+
+    def whole(self, size: int) -> int:
+        """How many of its first `size` bytes are finished lines."""
+        with self.path.open("rb") as file:
+            for end in range(size, 0, -_BLOCK):
+                start = max(0, end - _BLOCK)
+                if (found := os.pread(file.fileno(), end - start, start).rfind(b"\n")) >= 0:
+                    return start + found + 1
+        return 0
 
     def lines(self, offset: int = 0) -> Iterator[bytes]:
         """A last line that its writer did not finish is left out."""

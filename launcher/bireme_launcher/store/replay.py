@@ -1,9 +1,9 @@
 """Showing a watcher a run that is controlled elsewhere, as its files arrive."""
 
 import json
-from pathlib import Path
 
 from bireme_launcher.store import events, layout
+from bireme_launcher.store.entry import Entry
 from bireme_launcher.store.files import Journal
 from bireme_launcher.store.recorder import Watcher
 
@@ -11,9 +11,9 @@ from bireme_launcher.store.recorder import Watcher
 class Replay:
     """It begins at the journal's present end."""
 
-    def __init__(self, folder: Path, watcher: Watcher) -> None:
-        self._folder, self._watcher = folder, watcher
-        self._journal = Journal(folder / layout.EVENTS)
+    def __init__(self, entry: Entry, watcher: Watcher) -> None:
+        self._entry, self._folder, self._watcher = entry, entry.path, watcher
+        self._journal = Journal(entry.path / layout.EVENTS)
         self._offset = sum(map(len, self._journal.lines()))
         # The attempt of each replica that restarted alone, and under None that of the rest.
         self._attempts: dict[str | None, int] = {None: 0}
@@ -28,6 +28,8 @@ class Replay:
                         self._show(name, last=True)  # it was lost with its node
                     kept = self._attempts if event.replica else {}
                     self._attempts = {**kept, event.replica: event.attempt}
+                case events.Planned() if (self._folder / layout.AWAY).exists():
+                    self._entry.write_summary("running")
                 case events.Started():
                     self._shown[event.name] = 0
                 case events.Exited():

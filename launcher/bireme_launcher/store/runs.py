@@ -96,6 +96,7 @@ def read_result(entry: Entry, *, alive: bool | None = None) -> RunResult:
             replicas = tuple(replace(replica, attempt=last) for replica in stored.replicas)
             result = replace(stored, replicas=replicas, attempts=result.attempts)
 
-    if alive and result.finished and (entry.path / layout.AWAY).exists() and not record:
+    ends_later = result.state == "succeeded" or (alive and result.finished)
+    if ends_later and not record and (entry.path / layout.AWAY).exists():
         result = replace(result, state="running", ended=None)  # its output is still on its way
     return located(result if result.finished else with_vitals(result, entry.path), str(entry.path))

@@ -201,7 +201,11 @@ def test_the_controller_runs_a_job_on_simulated_nodes(tmp_path):
                 stop.request()
 
     cluster = SimulatedCluster(50, delay=0.002)
+    for number, node in enumerate(cluster.nodes):
+        node.skew = (number - 25) * 86400
     result = cluster.run(tmp_path, stop, StopWhenAllHaveStepped())
+    for replica in result.replicas:  # each node's clock is off by days
+        assert result.started - 3600 < replica.started < replica.ended < result.ended + 3600
     assert (result.state, result.failure) == ("stopped", None)
     assert {replica.host for replica in result.replicas} == {node.host for node in cluster.nodes}
     assert {replica.signal for replica in result.replicas} == {"SIGTERM"}

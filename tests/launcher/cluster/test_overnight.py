@@ -109,6 +109,34 @@ def test_a_node_that_only_lost_its_agent_loses_no_write(cluster, user):
     assert [sorted(log.split()) for log in logs] == [["host-1", "host-2", "host-3"]] * 3
 
 
+def test_a_replica_restarts_alone_with_the_others_output_and_is_seen_from_the_laptop(cluster, user):
+    command = (
+        "cd $BIREME_OUTPUT; case $BIREME_INDEX.$BIREME_ATTEMPT in "
+        f"0.0) echo step 7 > state; touch ~/saved;; 1.0) {GO}; exit 1;; *) cat state;; esac; "
+        "exec python -c 'import time; print(1); time.sleep(1000)'"
+    )
+    spec = job(user, command, 2)
+    spec["roles"]["trainer"]["max_restarts"] = 1
+    identity = user.run(spec, "--detach")["id"]
+    wait_until(lambda: any((node.disk / "saved").exists() for node in cluster.nodes))
+    let_go(cluster, user)
+
+    def restarted():
+        result = user.bireme("status", identity, "--json", code=0).json
+        replicas = result["replicas"]
+        return (
+            replicas[1]["step"]
+            and all(log.endswith("1\n") for log in user.logs(result))
+            and replicas
+        )
+
+    first, second = wait_until(restarted, 120)
+    assert [first["attempt"], second["attempt"], second["step"]] == [0, 1, 7]
+    assert first["memory"] > 0 < first["silent_for"]
+    assert "trainer.0-1" in user.bireme("stacks", identity, code=0).stdout
+    user.bireme("rm", "--force", identity, code=0)
+
+
 def break_link(cluster, user, process, news):
     """Until the command has noticed. Ray would retry a quietly dropped link for a minute."""
     cluster.laptop.cut_off()

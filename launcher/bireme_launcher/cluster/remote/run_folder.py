@@ -9,7 +9,7 @@ from bireme_launcher.cluster.remote import calls
 from bireme_launcher.protocol.calls import Call
 from bireme_launcher.store import layout
 from bireme_launcher.store.entry import Entry
-from bireme_launcher.store.files import remove
+from bireme_launcher.store.files import Journal, remove
 from bireme_launcher.workspace import transfer, tree
 from bireme_launcher.workspace.files import Files
 
@@ -42,6 +42,8 @@ class RunFolder(Files):
             if not alive or sum(sizes.values()) > call.seen or (now := time.monotonic()) >= until:
                 break
             time.sleep(max(_LOOK, 4 * (now - began)))
+        if layout.EVENTS in sizes:  # a line that a full disk cut short is taken back later
+            sizes[layout.EVENTS] = Journal(self.root / layout.EVENTS).whole(sizes[layout.EVENTS])
         try:
             return calls.Survey(alive, sizes, (self.root / layout.VITALS).read_bytes())
         except FileNotFoundError:

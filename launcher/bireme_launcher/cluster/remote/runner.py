@@ -79,7 +79,7 @@ class RemoteRunner(Runner):
     def run(self, request: RunRequest) -> RunResult:
         entry, stop, watcher = request.entry, request.stop, request.watcher
         route = Route(self._backend, stop)
-        handle, replay = RemoteHandle(route, entry), Replay(entry.path, watcher)
+        handle, replay = RemoteHandle(route, entry), Replay(entry, watcher)
         self._tether = self._tether or Tether(self._address, self._name)
         sent: tuple[bool, bool] = (False, False)
 
