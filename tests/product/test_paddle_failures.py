@@ -59,3 +59,13 @@ def test_a_shape_error_is_blamed_although_the_teardown_crashes(bireme, tmp_path,
     assert (failure["role"], failure["location"]) == ("trainer", "multiary.cc:3539")
     assert "Input(Label)" in failure["message"]
     assert result["replicas"][2 + failure["index"]]["signal"] == "SIGSEGV"
+
+
+def test_pservers_that_nobody_told_to_end_are_stopped_quietly(bireme, tmp_path, paddle_python):
+    # Paddle answers SIGTERM with a C++ traceback and "FatalError".
+    edit = ("fleet.stop_worker()", "os._exit(0)")
+    program = paddle_job.edited(paddle_job.SCRIPT.read_text(), edit)
+    result = bireme.run(job_of(tmp_path, paddle_python, program, 20))
+    assert [replica["stopped"] for replica in result["replicas"]] == [True, True, False, False]
+    assert "FatalError" in Path(result["replicas"][0]["log"]).read_text()
+    assert result["warnings"] == []

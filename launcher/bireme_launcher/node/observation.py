@@ -1,10 +1,12 @@
 """What has been seen of one replica's processes over its life, and of the output folder."""
 
 import contextlib
+import functools
 import math
 import os
 import re
 import stat
+import tempfile
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -21,6 +23,18 @@ _BINARY = re.compile(rb"[\x00-\x07\x0e-\x1a]")
 _TEXT = (".txt", ".csv", ".tsv", ".jsonl", ".out", ".err")
 # What start scripts are made of.
 _WRAPPERS = {"", "sh", "bash", "dash", "zsh", "sleep", "tail", "tee", "cat", "cut", "timeout"}
+
+
+def _disk_time(output: Path) -> float:
+    """A file server stamps files by its own clock."""
+    return time.time() + _disk_ahead(output.parent)
+
+
+@functools.lru_cache(maxsize=1)
+def _disk_ahead(folder: Path) -> float:
+    with contextlib.suppress(OSError), tempfile.TemporaryFile(dir=folder) as file:
+        return os.fstat(file.fileno()).st_mtime - time.time()
+    return 0.0
 
 
 class Observation:
@@ -56,13 +70,17 @@ class Observation:
 
     def _described(self, file: procfs.OpenFile, status: os.stat_result) -> Writing:
         now, end = time.monotonic(), procfs.tail(file, status.st_size)
+        in_output = file.path.startswith(self._output)
         held = now - self._opened.get((file.pid, file.path), now)
         lines = b"\n" in end and not _BINARY.search(end) and not file.path.endswith(".json")
         return Writing(
             file.path.removeprefix(self._output),
             status.st_size,
-            max(0.0, time.time() - status.st_mtime),
-            in_output=file.path.startswith(self._output),
+            max(
+                0.0,
+                (_disk_time(Path(self._output)) if in_output else time.time()) - status.st_mtime,
+            ),
+            in_output=in_output,
             lines=lines or (not end and file.path.endswith(_TEXT)),
             appends=procfs.appends(file),
             held=held if held > (now - self._born) / 2 else 0.0,
@@ -96,7 +114,7 @@ class NewFiles:
             files = {p: i for p, i in listing.items() if i.kind == "file" and not is_record(p)}
             if self._known is None:
                 newest = max((item.modified / 1e9 for item in files.values()), default=-math.inf)
-                self._latest = began - max(0.0, time.time() - newest)
+                self._latest = began - max(0.0, _disk_time(self._output) - newest)
             elif files.keys() - self._known:
                 self._latest = began
             self._known = {*(self._known or ()), *files}
