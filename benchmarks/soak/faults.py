@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from support.hosts import Host
+from support.processes import descendants
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,11 @@ def link(site, draw: random.Random):
 
 def command(site, draw: random.Random):
     how = draw.choice(["SIGKILL", "SIGINT", "driver"])
-    words = "remote.driver" if how == "driver" else "/bin/bireme "
-    pids = [
-        pid
-        for pid, line in site.world.laptop.processes().items()
-        if words in line and not line.startswith("nsenter")
-    ]
+    if how == "driver":
+        found = site.world.laptop.processes().items()
+        pids = [pid for pid, line in found if "remote.driver" in line]
+    else:
+        pids = [pid for pid, line in descendants(site.process.pid).items() if "/bireme " in line]
     if not pids:
         return None
     os.kill(pids[0], signal.SIGINT if how == "SIGINT" else signal.SIGKILL)

@@ -111,7 +111,7 @@ def to_failure(finding: Finding, status: Status) -> Failure:
     stopped_from_outside = status.exited and finding.signal in ("SIGTERM", "SIGINT")
     return Failure(
         kind,
-        _short(finding.message, _LONGEST_MESSAGE),
+        _short(finding.message, _LONGEST_MESSAGE) or "An error with no message",
         sign(kind, *parts),
         finding.location,
         status.signal or finding.signal,

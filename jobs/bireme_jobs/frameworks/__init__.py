@@ -65,6 +65,10 @@ def faults(job: JobSpec) -> Iterator[Fault]:
         yield replace(fault, also=(*fault.also, ("framework",)))
 
 
-def ends_by_itself(job: JobSpec, service: str) -> bool:
+def services_end_by_themselves(job: JobSpec) -> bool:
     """Whether a service that exits 0 before the trainers has done nothing wrong."""
-    return adapter(job).services_end_by_themselves and not job.roles[service].framework
+    return adapter(job).services_end_by_themselves
+
+
+def ends_by_itself(job: JobSpec, service: str) -> bool:
+    return services_end_by_themselves(job) and not job.roles[service].framework

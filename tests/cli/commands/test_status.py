@@ -86,7 +86,11 @@ def test_the_pause_before_a_resume_is_not_running_time(command, staged):
 
 def test_watch_tells_each_stage_and_ctrl_c_leaves_the_run_alone(command, staged):
     run = staged({"trainer": 2})
-    piped, as_json, ended = (command.start("status", "-w", *w) for w in ([], ["--json"], []))
+    piped, as_json = (command.start("status", "-w", *words) for words in ([], ["--json"]))
+    # A suite that runs in the background hands down an ignored SIGINT.
+    ended = command.start(
+        "status", "-w", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     read_until(ended.stdout, "has been running")
     ended.send_signal(signal.SIGINT)
     assert command.finish(ended, code=130).stderr.strip() == ""

@@ -9,7 +9,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
@@ -263,8 +263,9 @@ DAMAGED = st.one_of(
 )
 
 
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=200, deadline=None, database=None, derandomize=True)
 @given(st.lists(DAMAGED, max_size=25))
+@example([b"E0701 10:00:02.330493  9201 fleet.cc:375]"])
 def test_any_shuffle_of_damaged_lines_still_gives_a_failure(lines):
     failure = read_log(io.BytesIO(b"\n".join(lines)), exit_code=1)
     assert failure.signature.startswith(f"{failure.kind}:")
