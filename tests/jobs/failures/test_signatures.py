@@ -42,7 +42,7 @@ def elsewhere(text, random, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("log", OWN + REAL, ids=lambda path: path.stem)
-@settings(max_examples=8, deadline=None, database=None)
+@settings(max_examples=8, deadline=None, database=None, derandomize=True)
 @given(random=st.randoms(use_true_random=True), folder=FOLDERS)
 def test_signature_survives_addresses_pids_times_paths_and_lines(log, random, folder):
     text = log.read_text()
