@@ -26,7 +26,7 @@ class Descriptors(NamedTuple):
     connected: list[int]
 
 
-def _read(path: str) -> bytes:
+def read(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read()
@@ -60,7 +60,7 @@ def is_storage(file: OpenFile) -> bool:
 
 
 def appends(file: OpenFile) -> bool:
-    flags = _read(file.handle.replace("/fd/", "/fdinfo/")).partition(b"flags:")[2].split()
+    flags = read(file.handle.replace("/fd/", "/fdinfo/")).partition(b"flags:")[2].split()
     return bool(flags and int(flags[0], 8) & os.O_APPEND)
 
 
@@ -72,7 +72,7 @@ def tail(file: OpenFile, size: int) -> bytes:
 
 def _states(pid: int) -> Iterator[bytes]:
     for thread in _names(f"/proc/{pid}/task"):
-        yield _read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1]
+        yield read(f"/proc/{pid}/task/{thread}/stat").rpartition(b") ")[2][:1]
 
 
 def busy(pid: int) -> bool:
@@ -85,8 +85,14 @@ def lives(pid: int) -> bool:
 
 
 def handles_sigterm(pid: int) -> bool:
-    caught = _read(f"/proc/{pid}/status").partition(b"SigCgt:")[2].split()
-    return bool(caught and int(caught[0], 16) >> (signal.SIGTERM - 1) & 1)
+    return in_masks(f"/proc/{pid}/status", signal.SIGTERM, b"SigCgt:")
+
+
+def in_masks(status: str, number: int, *masks: bytes) -> bool:
+    """Whether a signal is in any of these sets of a process or thread. False if that has ended."""
+    text = read(status)
+    found = (text.partition(mask)[2].split() for mask in masks)
+    return any(words and int(words[0], 16) >> (number - 1) & 1 for words in found)
 
 
 def program(pid: int) -> str:
@@ -95,10 +101,10 @@ def program(pid: int) -> str:
 
 
 def command(pid: int) -> str:
-    return _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
+    return read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
 
 
 def variable(pid: int, name: str) -> str | None:
     """As it was when the process began."""
-    found = (b"\0" + _read(f"/proc/{pid}/environ")).partition(f"\0{name}=".encode())
+    found = (b"\0" + read(f"/proc/{pid}/environ")).partition(f"\0{name}=".encode())
     return os.fsdecode(found[2].partition(b"\0")[0]) if found[1] else None

@@ -11,20 +11,10 @@ from bireme_launcher.store.trace import read_traces
 from support import ROOT
 from support.cli import wait_until
 from support.git import git
-from support.hosts import User, World, why_not
+from support.hosts import User, why_not
 from support.processes import marked, stubborn_job, wait_until_gone
 
 pytestmark = pytest.mark.skipif(why_not() is not None, reason=why_not() or "")
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    world = World(tmp_path_factory.mktemp("world"))
-    try:
-        world.start()
-        yield world
-    finally:
-        world.close()
 
 
 @pytest.fixture

@@ -7,22 +7,12 @@ from pathlib import Path
 import pytest
 
 from support.cli import wait_until
-from support.hosts import User, World, why_not
+from support.hosts import User, why_not
 from support.processes import wait_until_gone
 
 pytestmark = pytest.mark.skipif(why_not() is not None, reason=why_not() or "")
 
 GO = "until [ -e ~/$MARK ]; do sleep 0.1; done"
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    world = World(tmp_path_factory.mktemp("world"))
-    try:
-        world.start()
-        yield world
-    finally:
-        world.close()
 
 
 @pytest.fixture

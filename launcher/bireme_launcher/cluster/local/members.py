@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bireme_launcher.node import procfs
+
 # All of them inherit this variable, whose value is the cluster's temporary folder. Unlike a stored
 # process ID, it cannot come to mean somebody else's process.
 MARK = "BIREME_LOCAL_CLUSTER"
@@ -48,11 +50,7 @@ class Stopped:
 
 
 def _read(pid: int, name: str) -> bytes:
-    try:
-        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""
+    return procfs.read(f"/proc/{pid}/{name}")
 
 
 def _pids() -> Iterator[int]:
