@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import ray
-from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from bireme_jobs.errors import BiremeError, InternalError, NodeLost, classify
@@ -28,6 +28,8 @@ AGENT_OPTIONS: dict[str, Any] = {
     "max_concurrency": 8,
     "concurrency_groups": {"lease": 1},
 }
+# Older Rays have no such error: they wait until they know whether an actor is dead.
+_UNAVAILABLE: Any = getattr(ray.exceptions, "ActorUnavailableError", ())
 
 
 class RayAgent(Agent):
@@ -104,12 +106,12 @@ class RayTransport(Transport):
 
     def why_broken(self, node: int, error: BaseException) -> str:
         # Ray first calls a dead actor unavailable, and learns a moment later why.
-        for _ in range(5 if isinstance(error, ActorUnavailableError) else 0):
+        for _ in range(5 if isinstance(error, _UNAVAILABLE) else 0):
             try:
                 ray.get(self.agents[node].renew.remote(RenewLease(0)), timeout=0.4)
-            except ActorDiedError as died:
-                return _why(died)
-            except (RayError, ConnectionError):
+            except (RayError, ConnectionError) as later:
+                if _died(later):
+                    return _why(later)
                 time.sleep(0.1)
         return _why(error)
 
@@ -233,6 +235,10 @@ class RayCluster(Service):
         return [held.agents[node] for node in held.links.close()] if held.links else []
 
 
+def _died(error: BaseException) -> bool:
+    return isinstance(error, RayActorError) and not isinstance(error, _UNAVAILABLE)
+
+
 def _why(error: BaseException) -> str:
     """Ray's own text runs to a page, and lists causes that are only guesses."""
     if isinstance(error, ConnectionError):
@@ -240,6 +246,6 @@ def _why(error: BaseException) -> str:
     text = str(error)
     if "running low on memory" in text:
         return "Ray killed our actor because the node ran low on memory"
-    if isinstance(error, ActorDiedError) and "worker process has died" in text:
+    if _died(error) and "worker process has died" in text:
         return AGENT_DIED
     return "its raylet died, or the network to it broke"
