@@ -10,7 +10,7 @@ from typing import Literal
 
 from bireme_jobs.bisect_defaults import BisectDefaults as BisectDefaults
 
-Framework = Literal["paddle", "paddle-v2", "torch", "mindspore", "tensorflow"]
+Framework = Literal["paddle", "paddle-v2", "torch", "mindspore", "tensorflow", "jax"]
 
 # A string goes to a shell; a tuple is run as it is.
 Command = str | tuple[str, ...]
@@ -33,6 +33,8 @@ class Resources:
     gpus: float | None = None
     memory: int | None = None
     gpu_type: str | None = None
+    # Ray's custom resources, by name. Left out of the hash, since a dict has none.
+    custom: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ _THEIRS = {
     "gpus": "gpu num_gpus accelerators nvidia.com/gpu gres gpus_per_task",
     "gpu_type": "accelerator_type accelerator gpu_model",
     "memory": "mem ram mem_limit memMB mem_gb",
+    "custom": "custom_resources tpu tpus",
     "depends_on": "needs after requires depends dependencies",
     "ready": "readiness_probe healthcheck",
     "service": "daemon",

@@ -115,6 +115,30 @@ def _gpus(text: str) -> float:
     return value
 
 
+def _resource_name(text: str) -> str:
+    name = _line(text).strip().lower()
+    keys = {"cpu": "cpus", "gpu": "gpus", "accelerator_type": "gpu_type"}
+    key = keys.get(head := name.partition(":")[0], head)
+    if key in ("cpus", "gpus", "memory", "gpu_type"):
+        raise InputError(
+            f"{quote(text)} is not a custom resource.", f"Write {key} directly under resources."
+        )
+    # Ray names a placement group's share of a resource NAME_group_ID.
+    if text in ("bundle", "object_store_memory") or "_group_" in text:
+        raise InputError(f"Ray keeps the name {quote(text)} for its own use.")
+    return text
+
+
+def _custom_amount(text: str) -> float:
+    value = _amount(number(text))
+    if value > 1 and not value.is_integer():
+        raise InputError(
+            f"Ray takes more than 1 only as a whole number, not {text}.",
+            f"Ask for {math.floor(value)} or {math.ceil(value)}.",
+        )
+    return value
+
+
 def _time_limit(text: str) -> float:
     if (seconds := parse_duration(text)) <= 0:
         raise InputError("must be longer than 0.", "Leave the key out for its default.")
@@ -208,6 +232,8 @@ GPUS = Scalar(
     _gpus,
     {"anyOf": [{"type": "integer", "minimum": 0}, {"type": "number", "minimum": 0, "maximum": 1}]},
 )
+RESOURCE_NAME = Scalar("a resource's name", _resource_name, _ANY_TEXT)
+CUSTOM_AMOUNT = Scalar("a number", _custom_amount, GPUS.json)
 SIZE = Scalar("a size", parse_size, {"type": ["string", "integer"]})
 DURATION = Scalar("a duration", parse_duration, {"type": ["string", "number"]})
 TIME_LIMIT = Scalar("a duration", _time_limit, DURATION.json)

@@ -20,6 +20,10 @@ _RESOURCES = Record(
         "gpus": Key(s.GPUS, "A whole number of GPUs, or a fraction of one."),
         "memory": Key(s.SIZE, "Memory to reserve, such as 15Gi."),
         "gpu_type": Key(s.GPU_TYPE, "Ray's name for the kind of GPU, such as A100."),
+        "custom": Key(
+            Table(s.RESOURCE_NAME, s.CUSTOM_AMOUNT, "{TPU: 4}"),
+            "Ray's custom resources: a name to an amount, such as {TPU: 4}.",
+        ),
     }
 )
 
