@@ -1,5 +1,6 @@
 """All that a release offered to programs is still offered."""
 
+import shutil
 import subprocess
 import sys
 import types
@@ -34,7 +35,11 @@ def test_exit_codes_json_keys_and_variables_stay(fresh_bireme, tmp_path):
 
 def test_a_users_program_still_runs(bireme, tmp_path):
     tour.make_repository(tmp_path)
-    program = [sys.executable, "-P", Path(__file__).with_name("program.py")]
+    # A copy, so that the modules beside it cannot be imported.
+    program = [
+        sys.executable,
+        shutil.copy(Path(__file__).with_name("program.py"), tmp_path / ".git"),
+    ]
     done = subprocess.run(program, cwd=tmp_path, env=bireme.env, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 

@@ -1,6 +1,5 @@
 """Replacing Git LFS pointers by their content, wherever the user's tree would have it."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -15,6 +14,7 @@ from pathlib import Path
 from bireme_bisect.git.command import Git, GitError, Unfaithful, nul_separated
 from bireme_bisect.git.repository import Repository
 from bireme_bisect.git.storage import Storage
+from bireme_jobs.backports import sha256_of_file
 
 _POINTER = re.compile(
     rb"version https://(?:git-lfs|hawser)\.github\.com/spec/v1\s.*?^oid sha256:([0-9a-f]{64})\s",
@@ -123,7 +123,7 @@ class LargeFiles:
         ours.parent.mkdir(parents=True, exist_ok=True)
         in_tree = [Path(self._source.tree, path)] if self._source.tree else []
         for theirs in (self._their_objects / place, *in_tree):
-            if os.access(theirs, os.R_OK) and theirs.is_file() and _sha256(theirs) == oid:
+            if os.access(theirs, os.R_OK) and theirs.is_file() and sha256_of_file(theirs) == oid:
                 # A copy, since even a hard link changes the status of their file.
                 with tempfile.TemporaryDirectory(dir=self._storage.folder) as folder:
                     os.replace(shutil.copyfile(theirs, f"{folder}/{oid}"), ours)
@@ -158,8 +158,3 @@ class LargeFiles:
         except GitError as error:
             reason = error.message.partition(": ")[2].partition(" Errors logged to")[0]
             raise Unfaithful(f"Git LFS cannot supply a file: {reason}") from None
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """One work tree of ours, whose files are those of a fresh checkout in the user's repository."""
 
-import hashlib
 import json
 import os
 from collections import defaultdict
@@ -15,6 +14,7 @@ from bireme_bisect.git.gitdir import GitDirectory
 from bireme_bisect.git.lfs import LargeFiles
 from bireme_bisect.git.listing import SUBMODULE, Entry, Listing, differences, list_tree
 from bireme_bisect.git.repository import Repository
+from bireme_jobs.backports import sha256_of_file
 from bireme_launcher.store.files import read_note, remove
 
 # Fixed, so that reverting the same commit gives the same hash in every checkout.
@@ -177,9 +177,7 @@ class Worktree:
         for path in paths:
             full = f"{self.root}/{path}"
             if os.path.isfile(full) and os.access(full, os.R_OK) and os.path.realpath(full) == full:
-                with open(full, "rb") as file:
-                    digest = hashlib.file_digest(file, "sha256").hexdigest()
-                found[path] = digest, os.stat(full).st_mtime_ns
+                found[path] = sha256_of_file(full), os.stat(full).st_mtime_ns
         return found
 
     def clean(self) -> None:

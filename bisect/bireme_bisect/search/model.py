@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from enum import StrEnum
+
+from bireme_jobs.backports import StrEnum
 
 OLD_END = -1
 """The first old end. Further ones are -2, -3 and so on."""

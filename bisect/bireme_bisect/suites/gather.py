@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import glob
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from bireme_bisect.suites.printed import read_printed
 from bireme_bisect.suites.recorded import read_recorded
 from bireme_bisect.suites.report import Report
 from bireme_bisect.suites.source import with_digests
+from bireme_jobs.backports import glob_with_hidden
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.node.environment import masks
 from bireme_launcher.protocol.checkout import Checkout
@@ -87,10 +87,10 @@ def _named(
     files: _Files, job: JobSpec, globs: Sequence[str], clean: Clean, known: str | None
 ) -> Iterator[Report]:
     paths = {
-        os.path.normpath(os.path.join(folder, path))
+        os.path.normpath(path)
         for folder in (job.workdir, files.output)
         for pattern in globs
-        for path in glob.iglob(pattern, root_dir=folder, recursive=True, include_hidden=True)
+        for path in glob_with_hidden(folder, pattern)
     }
     fresh = sorted(filter(files.fresh, paths))
     if not fresh:

@@ -29,7 +29,8 @@ _filters = threading.Lock()
 def parse(code: str | bytes) -> ast.Module | None:
     """What the compiler thinks of the job's code is not ours to print."""
     try:
-        with _filters, warnings.catch_warnings(action="ignore"):
+        with _filters, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             return ast.parse(code)
     except (SyntaxError, ValueError, RecursionError):
         return None

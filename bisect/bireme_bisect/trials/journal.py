@@ -9,9 +9,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from bireme_bisect.trials.record import TrialRecord
+from bireme_jobs.backports import Self
 from bireme_jobs.errors import BiremeError, InputError, InternalError
 from bireme_jobs.plain import from_plain, to_plain
 from bireme_launcher.store import files

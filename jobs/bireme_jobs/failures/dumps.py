@@ -17,7 +17,7 @@ _PIECE = re.compile(rb"(?m)%b$|%b$|^\n" % (_HEADING, _FRAME))
 # The mark is the one that `bireme run` and `bireme logs` put before each line.
 _WHOLE = re.compile(
     rb"(?m)(?:%(mark)b%(heading)b\n"
-    rb"(?:%(mark)b(?:%(frame)b|  \.\.\.|  <no Python frame>|  Garbage-collecting|)\n)*+)++"
+    rb"(?:%(mark)b(?:%(frame)b|  \.\.\.|  <no Python frame>|  Garbage-collecting|)\n)*)+"
     % {b"mark": rb"(?:^[\w-]{1,60}\.\d{1,6} {1,40}\| )?", b"heading": _HEADING, b"frame": _FRAME}
 )
 # Other output of this many bytes may lie within the stacks that a crash writes.

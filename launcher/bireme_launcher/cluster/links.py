@@ -4,7 +4,6 @@ import concurrent.futures
 import copy
 import functools
 import math
-import operator
 import queue
 import threading
 import time
@@ -97,7 +96,7 @@ class Links:
 
     def ask(self, node: int, call: Call[R]) -> R:
         """Nobody can add a callback to this future, so its answer is spared a change of thread."""
-        return self._submit(node, call, operator.call).result()
+        return self._submit(node, call, lambda step: step()).result()
 
     def _submit(self, node: int, call: Call[R], run: Callable[[_Step], None]) -> Future[R]:
         link, future = self._links[node], Future[R]()

@@ -14,6 +14,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from bireme_jobs.errors import BiremeError, InternalError, NodeLost, classify
 from bireme_jobs.plan import Amounts, Node
+from bireme_launcher.cluster import ray_private
 from bireme_launcher.cluster.hosts import GPU_TYPE, free_hosts, resources, tied, whole_nodes
 from bireme_launcher.cluster.links import AGENT_DIED, GIVEN_UP, Links, Transport
 from bireme_launcher.node.agent import Agent
@@ -34,6 +35,7 @@ _UNAVAILABLE: Any = getattr(ray.exceptions, "ActorUnavailableError", ())
 
 class RayAgent(Agent):
     def __init__(self, lease: float | None, node: int) -> None:
+        ray_private.lend_pynvml()
         gpus = tuple(str(gpu) for gpu in ray.get_gpu_ids())
         super().__init__(gpus, ray.util.get_node_ip_address(), ray.__version__, lease, node)
 
@@ -44,9 +46,7 @@ class RayAgent(Agent):
 
 
 def survey() -> list[Node]:
-    from ray._private.state import available_resources_per_node
-
-    free = available_resources_per_node()
+    free = ray_private.free_resources()
     return [
         Node(
             id=node["NodeID"],

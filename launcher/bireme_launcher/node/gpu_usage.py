@@ -3,10 +3,8 @@
 NVML is optional, and any one of its calls may be refused. Whatever it does not tell is None.
 """
 
-import contextlib
 import ctypes
 import functools
-import importlib
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -55,18 +53,14 @@ def _nvml() -> Any:
     try:
         # Much cheaper than importing the binding only to learn that there is no driver.
         ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
+        import pynvml
+    except (OSError, ImportError):
         return None
-    # The nodes of someone else's cluster have Ray, but perhaps none of our other dependencies.
-    for name in ("pynvml", "ray._private.thirdparty.pynvml"):
-        with contextlib.suppress(ImportError):
-            binding = importlib.import_module(name)
-            try:
-                binding.nvmlInit()
-            except binding.NVMLError:
-                return None
-            return binding
-    return None
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return None
+    return pynvml
 
 
 def _ask(function: str, *arguments: object, empty: Collection[int] = ()) -> Any:

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
+from concurrent import futures
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -126,7 +127,7 @@ class Replicas:
         if not self._blind:
             try:
                 return in_thread(look).result(_HUNG)
-            except TimeoutError:
+            except futures.TimeoutError:
                 self._blind = True
                 why = "A file system hangs, so replicas are stopped even if they are saving."
                 self._tell(events.Warned(why))

@@ -12,10 +12,12 @@ total = endpoint.ask(Add(2))               # from any process that can reach a C
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast, dataclass_transform
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
+from bireme_jobs.backports import Self, dataclass_transform
 from bireme_jobs.errors import (
     BiremeError,
     NodeLost,
@@ -122,5 +124,5 @@ def failed(error: Exception) -> Future[Any]:
 def wait_for(future: Future[R], timeout: float | None) -> R:
     try:
         return future.result(timeout)
-    except TimeoutError:
+    except futures.TimeoutError:
         raise NodeLost(f"the cluster has not answered for {timeout:.0f} s") from None

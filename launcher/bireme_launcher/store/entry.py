@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -60,7 +60,7 @@ class Entry:
     @staticmethod
     def create(kind: Kind, name: str, address: str | None = None) -> "Entry":
         """A new entry, locked from its first moment; `controlled` takes that lock over."""
-        now, identity = datetime.now(UTC), os.urandom(4).hex()
+        now, identity = datetime.now(timezone.utc), os.urandom(4).hex()
         path = home() / "runs" / f"{now:%Y%m%dT%H%M%S.%f}-{identity}"
         return Entry(path, identity, kind, name, now.timestamp(), address).write()
 

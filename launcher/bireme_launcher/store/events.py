@@ -6,8 +6,9 @@ Their tags and fields are a stored format: add to them, with defaults, but chang
 import time as clock
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar
 
+from bireme_jobs.backports import dataclass_transform
 from bireme_jobs.errors import BiremeError, DiskError, NodeLost
 from bireme_jobs.failures.model import Diagnosis, LostChild
 from bireme_jobs.plain import from_plain, to_plain

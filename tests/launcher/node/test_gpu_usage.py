@@ -226,7 +226,12 @@ def python(code, **env):
 
 
 def test_rays_copy_of_the_binding_is_used_where_ours_is_missing(node, nvml_library):
-    code = "sys.modules['pynvml'] = None\nprint(len(devices()), 'ray' in sys.modules)"
+    code = """
+from bireme_launcher.cluster.ray_private import lend_pynvml
+lend_pynvml()
+sys.path[:] = [folder for folder in sys.path if not folder.endswith("site-packages")]
+print(len(devices()), "thirdparty" in sys.modules["pynvml"].__file__)
+"""
     assert python(code, LD_LIBRARY_PATH=os.fspath(nvml_library.parent)) == "2 True"
 
 

@@ -7,8 +7,8 @@ statistics off. All use of Ray's private start-up code is here, which is why its
 import os
 import socket
 from pathlib import Path
-from typing import Any
 
+from bireme_launcher.cluster import ray_private
 from bireme_launcher.cluster.local.machine import Machine
 
 # Read when Ray is imported, and inherited by its daemons and workers.
@@ -35,15 +35,6 @@ ENVIRONMENT = {
     "RAY_health_check_failure_threshold": "1000000",
 }
 
-# The raylet insists on two agents, for metrics and runtime environments. We need neither, and
-# they are two thirds of Ray's start-up time.
-_STAND_IN = '/bin/sh -c "exec cat"'
-_FLAGS = {
-    "--dashboard_agent_command": _STAND_IN,
-    "--runtime_env_agent_command": _STAND_IN,
-    "--num_prestart_python_workers": "1",
-}
-
 
 class Head:
     """Make it on the main thread: Ray's daemons die with the thread that started them."""
@@ -54,12 +45,11 @@ class Head:
         token.write_text(os.urandom(32).hex())
         os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token))
         import ray
-        from ray._private.parameter import RayParams
 
         # Bound and never listening, so that the agent's port cannot come to be somebody else's.
         self._no_agent = socket.socket()
         self._no_agent.bind(("127.0.0.1", 0))
-        parameters = RayParams(
+        self._node = ray_private.start_quiet_head(
             node_ip_address="127.0.0.1",
             num_cpus=machine.cpus,
             num_gpus=len(machine.gpus),
@@ -68,41 +58,12 @@ class Head:
             # Ray opens its folder to everybody, so it gets one inside ours.
             temp_dir=str(folder / "ray"),
             include_dashboard=False,
-            include_log_monitor=False,  # type: ignore[arg-type]
+            include_log_monitor=False,
             no_monitor=True,
             runtime_env_agent_port=self._no_agent.getsockname()[1],
         )
-        self._node = _quiet_node()(parameters, head=True, shutdown_at_exit=False, spawn_reaper=True)
         self.address: str = self._node.gcs_address
         ray.init(self.address, log_to_driver=False, _node_ip_address="127.0.0.1")
 
     def dead_process(self) -> str | None:
         return next((name for name, _ in self._node.dead_processes()), None)
-
-
-def _quiet_node() -> Any:
-    from ray import _raylet
-    from ray._private import node, services
-
-    start_process = services.start_ray_process
-
-    def start_without_agents(command: list[str], *arguments: Any, **options: Any) -> Any:
-        flags = [(word, word.partition("=")[0]) for word in command]
-        command = [f"{flag}={_FLAGS[flag]}" if flag in _FLAGS else word for word, flag in flags]
-        return start_process(command, *arguments, **options)
-
-    services.start_ray_process = start_without_agents
-
-    class QuietNode(node.Node):
-        def start_api_server(self, *arguments: Any, **options: Any) -> None:
-            pass
-
-        def start_raylet(self, *arguments: Any, **options: Any) -> None:
-            # The raylet waits for the agent to write these; -1 is Ray's own "there is none".
-            raylet: Any = _raylet
-            for name in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN"):
-                port = getattr(raylet, f"{name}_PORT_NAME")
-                raylet.persist_port(self._session_dir, self._node_id, port, -1)
-            super().start_raylet(*arguments, **options)
-
-    return QuietNode

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import bireme_jobs
 import bireme_launcher
 from bireme_jobs.errors import ClusterError
-from bireme_launcher.cluster import rpc
+from bireme_launcher.cluster import ray_private, rpc
 from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect
 from bireme_launcher.protocol.calls import Service
 
@@ -63,10 +63,7 @@ def explain(address: str, error: BaseException) -> ClusterError:
 
 def _check_on_a_node(address: str) -> None:
     """From anywhere else, Ray takes some node's raylet for this machine's, and aborts."""
-    from ray._raylet import GcsClient  # type: ignore[attr-defined]
-
-    nodes = GcsClient(address).get_all_node_info(timeout=10).values()
-    if not any(os.path.exists(node.raylet_socket_name) for node in nodes):
+    if not any(map(os.path.exists, ray_private.raylet_sockets(address))):
         raise ClusterError(
             f"this machine is not a node of the cluster at {address}.",
             "From outside, use its client port: --address ray://HOST:10001",
