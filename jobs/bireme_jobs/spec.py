@@ -121,3 +121,5 @@ class JobSpec:
     restart_delay: float = 0.0
     # Conditions that end the run as soon as a metric meets them.
     fail_if: Mapping[str, Expectation] = field(default_factory=dict)
+    # What followed the file and --set on `bireme run`'s command line. The job has its effect.
+    words: tuple[str, ...] = ()
