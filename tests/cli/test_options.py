@@ -60,7 +60,7 @@ def from_keywords(**keywords):
 
 @pytest.mark.parametrize("option", OPTIONS.values(), ids=OPTIONS)
 def test_every_way_of_giving_an_option_means_the_same(option):
-    typed, held = SAMPLES[option.kind]
+    typed, held = ("torch", "torch") if option.name == "framework" else SAMPLES[option.kind]
     words = [option.long] if option.kind == "switch" else [option.long, typed]
     job, options, job_words = made = from_flags("--setup", "make", *words, "--", "true")
     assert made != from_keywords()

@@ -1,4 +1,4 @@
-"""The job that a bisect runs: a job file or a plain command, and the flags that adjust it."""
+"""The job of a bisect or a run: a job file or a plain command, and the flags that adjust it."""
 
 import os
 import re
@@ -14,6 +14,13 @@ from bireme_jobs.options import option_words
 from bireme_jobs.spec import Command, JobSpec, Setup
 
 ROLE = "command"
+# The flags that describe a plain command, and the keys that say the same in a job file.
+_KEYS = {
+    "replicas": "roles.ROLE.replicas=N",
+    "framework": "framework=NAME",
+    "cpus": "roles.ROLE.resources.cpus=N",
+    "gpus": "roles.ROLE.resources.gpus=N",
+}
 
 
 def load_job(
@@ -26,12 +33,12 @@ def load_job(
         )
     if job is None and not command:
         raise InputError("There is nothing to run.", "Give --job JOB, or -- COMMAND at the end.")
-    if job is not None and (flags.cpus is not None or flags.gpus is not None):
-        name = "cpus" if flags.cpus is not None else "gpus"
-        raise InputError(
-            f"--{name} is for a plain command, since a job has several roles.",
-            f"Use --set roles.ROLE.resources.{name}=N.",
-        )
+    for name, key in _KEYS.items():
+        if job is not None and getattr(flags, name) is not None:
+            raise InputError(
+                f"--{name} is for a plain command, since a job has several roles.",
+                f"Use --set {key}.",
+            )
     if isinstance(job, str):
         job = load(job, overrides)
     else:
@@ -52,18 +59,24 @@ def job_words(job: JobSpec, command: Command, flags: JobFlags) -> list[str]:
 
 def _plain(command: Command, flags: JobFlags) -> JobSpec:
     # One word that no program could be called is a line for the shell.
-    if not isinstance(command, str) and len(command) == 1 and _is_shell_line(command[0]):
+    if not isinstance(command, str) and len(command) == 1 and is_shell_line(command[0]):
         command = command[0]
     amounts = {"cpus": flags.cpus, "gpus": flags.gpus}
     role = {
-        "command": command if isinstance(command, str) else list(command),
+        "command": command,
+        "replicas": flags.replicas,
         "resources": {name: amount for name, amount in amounts.items() if amount is not None},
     }
+    # TensorFlow knows a task by its role's name, and MindSpore's workers meet at a scheduler.
+    framework = (flags.framework or "").strip().lower()
+    roles: dict[str, object] = {"worker" if framework == "tensorflow" else ROLE: role}
+    if framework == "mindspore":
+        roles["scheduler"] = {"command": command}
     name = re.sub(r"[^A-Za-z0-9_.-]", "", os.path.basename(_first_word(command)))
     try:
-        job = from_document({"roles": {ROLE: role}}, Path.cwd())
+        job = from_document({"framework": flags.framework, "roles": roles}, Path.cwd())
     except InputError as error:
-        message = re.sub(rf"^job\S* roles\.{ROLE}\.resources\.", "--", error.message)
+        message = re.sub(rf"^job: (?:\S+\.)?(?=(?:{'|'.join(_KEYS)}):)", "--", error.message)
         raise InputError(message, error.hint) from None
     return replace(job, name=name.strip(".-_")[:40] or ROLE)
 
@@ -86,7 +99,7 @@ def _setup(setup: Setup | None, flags: JobFlags) -> Setup | None:
     )
 
 
-def _is_shell_line(word: str) -> bool:
+def is_shell_line(word: str) -> bool:
     return bool(re.search(r"[\s|&;<>$*(]", word)) and not shutil.which(word)
 
 

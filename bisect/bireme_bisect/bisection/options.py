@@ -86,8 +86,12 @@ class JobFlags:
     timeout: float | None = option(
         None, "duration", JOB, "A run that takes longer has hung.", "TIME"
     )
-    cpus: float | None = option(None, "number", JOB, "CPUs for the command.", "N")
-    gpus: float | None = option(None, "number", JOB, "GPUs for the command.", "N")
+    replicas: int | None = option(None, "count", JOB, "Copies of the command to run.", "N")
+    framework: str | None = option(
+        None, "text", JOB, "Give the command this framework's variables, such as torch.", "NAME"
+    )
+    cpus: float | None = option(None, "number", JOB, "CPUs for each copy of the command.", "N")
+    gpus: float | None = option(None, "number", JOB, "GPUs for each copy of the command.", "N")
     incremental: bool | None = option(None, "switch", COST, "Build on top of the last build.")
     share_build: bool = option(False, "switch", COST, "Build on one node and copy to the others.")
 

@@ -31,7 +31,8 @@ def at_commit(
     with tempfile.TemporaryDirectory(dir=private_folder(home() / "overlays")) as folder:
         pins, patches = job.bisect.pin, job.bisect.patch
         overlay = take_overlay(repository, pins, os.getcwd(), Path(folder), home(), patches)
-        redirect = Redirect(job, repository, overlay, os.environ, home(), workspace)
+        plain = job.file is None and bool(job.words)
+        redirect = Redirect(job, repository, overlay, os.environ, home(), workspace, plain=plain)
         pool = CheckoutPool(repository, overlay, home())
         with pool.lease() as lease:
             checkout = lease.move(commit)
