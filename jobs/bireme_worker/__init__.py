@@ -39,6 +39,7 @@ def place(model: _Model, rules: Rules | None = None) -> _Model:
 
     From then on tensors are carried between the devices, in forward and backward, and the
     model's output comes back to where its input was. Call this in place of `model.to(device)`.
+    The process's first GPU becomes the current CUDA device.
 
     The role's `placement` in the job file says what goes where. `rules` has the same form and
     applies where there is none. Layers that match no rule go to the first GPU, if there is one.
@@ -70,12 +71,13 @@ def static_placement(rules: Rules | None = None) -> ContextManager[LayerGuard]:
 
         with static_placement() as layer:
             with layer("embedding"):
-                rows = paddle.static.nn.embedding(ids, size=[1000, 8])
+                rows = paddle.nn.Embedding(1000, 8)(ids)
             with layer("tower"):
-                logit = paddle.static.nn.fc(rows, size=1)
+                logit = paddle.nn.Linear(8, 1)(rows)
 
     Nested guards get dotted names, and `layer(name, type="Embedding")` answers to `type:` rules.
     A rule that matched nothing raises PlacementError when the outer block ends.
+    Paddle 3 needs FLAGS_enable_pir_api=0 in the environment to keep a layer off the GPU.
     """
     from bireme_worker._paddle_static import placing
 

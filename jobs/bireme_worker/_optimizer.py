@@ -7,6 +7,11 @@ from typing import Any, Callable, Iterable
 import torch
 from torch.optim import Optimizer
 
+from bireme_worker import _scaler
+
+# The model may have been spread over devices by hand, without `place`.
+_scaler.mend()
+
 
 def build(
     model: torch.nn.Module,

@@ -35,6 +35,11 @@ class Paddle:
     def device(self, number: int | None) -> str:
         return CPU if number is None else f"gpu:{number}"
 
+    def make_current(self, gpu: str) -> None:
+        # Paddle's current device is also where it makes optimizer state, so the CPU stays.
+        if paddle.get_device() not in (CPU, gpu):
+            paddle.set_device(gpu)
+
     def children(self, layer: Any) -> Mapping[str, Any]:
         return dict(layer._sub_layers)
 

@@ -23,6 +23,10 @@ from bireme_worker._placement.rules import (
 from bireme_worker._report import Row, report_layers, warn
 
 _MODEL = Name("", ())
+_NO_TAGS = (
+    f"Paddle {paddle.__version__} builds this graph in PIR, which has no way to keep a layer on "
+    "the CPU. Set FLAGS_enable_pir_api=0 in the job's env, or use a dynamic graph and place()."
+)
 
 
 class LayerGuard:
@@ -102,10 +106,20 @@ def placing(given: Rules | None) -> Iterator[LayerGuard]:
                 f'placement "{rule.pattern}" names {rule.device}, but a static graph runs on '
                 'its executor\'s one GPU. Use "cpu" or 0.'
             )
+    # PIR, the default from Paddle 3.0, accepts `device_guard` and ignores it.
+    if _builds_pir() and any(rule.device == CPU for rule in rules):
+        if gpus.landing(gpus.default) != CPU:
+            raise PlacementError(_NO_TAGS)
+        warn(f"this placement would be refused on a GPU: {_NO_TAGS}")
     guard = LayerGuard(rules, gpus)
     with guard._inside(_MODEL):
         yield guard
     guard._finish()
+
+
+def _builds_pir() -> bool:
+    # Paddle 2.5 and earlier have no PIR.
+    return bool(getattr(paddle.framework, "in_pir_mode", bool)())
 
 
 def _parameters() -> dict[str, Any]:

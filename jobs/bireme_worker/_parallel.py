@@ -79,10 +79,11 @@ def _with_backend(group: Any, backend: str) -> Any:
 def _gpus(model: torch.nn.Module) -> list[str]:
     """Names for the model's GPUs, which are equal if two ranks share one."""
     devices = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    # Without a UUID, all of a host's GPUs pass for one, which errs towards gloo.
+    # Without a UUID, all of a host's GPUs pass for one, which errs towards gloo. So do all MIG
+    # instances, which NCCL does not support.
     return [
-        str(getattr(torch.cuda.get_device_properties(device), "uuid", socket.gethostname()))
-        for device in devices
+        "MIG" if " MIG " in gpu.name else str(getattr(gpu, "uuid", socket.gethostname()))
+        for gpu in map(torch.cuda.get_device_properties, devices)
     ]
 
 

@@ -21,6 +21,9 @@ class Framework(Protocol):
     def device(self, number: int | None) -> Any:
         """The GPU with this CUDA number, or the CPU."""
 
+    def make_current(self, gpu: Any) -> None:
+        """Make it the GPU that is meant where none is named."""
+
     def children(self, layer: Any) -> Mapping[str, Any]: ...
 
     def has_forward(self, layer: Any) -> bool: ...
@@ -138,11 +141,15 @@ def place_with(framework: Framework, model: Any, given: Rules | None) -> None:
     devices = {path: framework.device(gpus.number(device)) for path, device in landed.items()}
 
     rows = list(_rows(framework, nodes, landed))
+    has_gpu = gpus.landing(gpus.default) != CPU
+    if has_gpu:
+        # Otherwise a bare "cuda" and NCCL take the first visible GPU, which may be a peer's.
+        framework.make_current(framework.device(gpus.number(gpus.default)))
     framework.move([(slot, devices[node.path]) for node in nodes for slot in node.slots])
     for node in nodes:
         if node.layer is not None and isinstance(vars(node.layer).get("forward"), Carrier):
             node.layer.forward.remove()
-    if gpus.landing(gpus.default) != CPU:
+    if has_gpu:
         _add_carriers(framework, nodes, landed, devices)
     report_layers(rows)
 

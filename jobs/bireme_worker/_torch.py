@@ -9,12 +9,15 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 from torch.nn.utils.rnn import PackedSequence
 
-from bireme_worker import _torch_ops
+from bireme_worker import _scaler, _torch_ops
 from bireme_worker._place import Slot
 from bireme_worker._placement.nested import is_plain, map_leaves
 
 # A packed sequence keeps one of its fields on the CPU, so it has to move itself.
 _MOVABLE = (torch.Tensor, PackedSequence)
+
+# On import, so that it also holds for a placed model that was unpickled.
+_scaler.mend()
 
 
 class Torch:
@@ -25,6 +28,9 @@ class Torch:
 
     def device(self, number: int | None) -> torch.device:
         return torch.device("cpu") if number is None else torch.device("cuda", number)
+
+    def make_current(self, gpu: torch.device) -> None:
+        torch.cuda.set_device(gpu)
 
     def children(self, layer: nn.Module) -> Mapping[str, Any]:
         return layer._modules

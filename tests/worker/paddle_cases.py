@@ -154,6 +154,16 @@ def case_shared_weights():
     assert [row["device"] for row in reported("layers")[0]] == ["cpu", "cpu", "gpu:0"]
 
 
+def case_the_current_gpu_is_the_replicas_own_but_the_cpu_stays():
+    os.environ["BIREME_GPUS"] = "1"
+    for before, after in (("gpu:0", "gpu:1"), ("cpu", "cpu")):
+        with pretend_gpu(), mock.patch.object(_paddle, "gpu_count", lambda: 2):
+            paddle.set_device(before)
+            bireme_worker.place(clicks())
+            assert paddle.get_device() == after
+            paddle.set_device("cpu")
+
+
 def case_refusals():
     with refused("tables.a (Embedding)"):
         bireme_worker.place(clicks(), {"embedding": "cpu"})

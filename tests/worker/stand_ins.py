@@ -23,6 +23,7 @@ def stand_in_gpus(count, device):
     return mock.patch.multiple(
         Torch,
         gpu_count=lambda _: count,
+        make_current=mock.Mock(),
         device=lambda _, number: CPU if number is None else device(number),
     )
 
@@ -94,6 +95,9 @@ class _Simulator(TorchDispatchMode):
 
         inner_args, inner_kwargs = tree_map_only(_OnGpu, lambda t: t.numbers, (args, kwargs))
         result = func(*inner_args, **inner_kwargs)
+        if func is aten._to_copy.default and kwargs.get("non_blocking") and target == CPU != source:
+            # As with a busy GPU, the numbers have not arrived when the CPU reads them.
+            result = torch.full_like(result, 7)
         if isinstance(result, torch.Tensor) and func._schema.is_mutable:
             return kwargs.get("out", args[0])
         if target == CPU:

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 from bireme_worker import PlacementError, _torch_ops, mixed_optimizer, place
+from bireme_worker._torch import Torch
 from worker.models import BATCH, ROWS, WIDTH, batch, clicks, gradients, loss_of, on_cpu
 from worker.stand_ins import CPU, gpu, simulated_gpus, stand_in_gpus
 
@@ -356,3 +357,12 @@ def test_a_tower_on_one_device_compiles_as_one_graph():
     model.tower_b.compile(backend=backend, fullgraph=True)
     assert_close(model(*batch()[:2]), clicks()(*batch()[:2]))
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(("own", "current"), [("1", [1]), ("1,0", [1]), ("", []), ("2", [])])
+def test_the_replicas_first_gpu_becomes_the_current_one(
+    copies, monkeypatch, reported, own, current
+):
+    monkeypatch.setenv("BIREME_GPUS", own)
+    place(clicks(), {"*": "cpu"})
+    assert [call.args[0] for call in Torch.make_current.mock_calls] == list(map(gpu, current))
