@@ -1,5 +1,6 @@
 """What only real hardware can show."""
 
+import json
 import sys
 
 import pytest
@@ -7,11 +8,14 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from bireme_launcher.cluster.local.gpus import type_names
+from bireme_launcher.node import gpu_usage
 from bireme_worker import mixed_optimizer, place
 from support.cli import write_job
 from support.git import git
 from worker import trainer
 from worker.models import batch, clicks, loss_of
+from worker.scaling import expected, scaled_step, stock_scaler
 
 pytestmark = [
     pytest.mark.gpu,
@@ -27,8 +31,8 @@ def test_layers_and_their_gradients_are_where_the_rules_say():
     assert all(new is old for new, old in zip(model.parameters(), before, strict=True))
     devices = {"tables": "cpu", "tower_b": f"cuda:{last}"}
     for name, parameter in model.named_parameters():
-        expected = torch.device(devices.get(name.split(".")[0], "cuda:0"))
-        assert (parameter.device, parameter.grad.device) == (expected, expected)
+        device = torch.device(devices.get(name.split(".")[0], "cuda:0"))
+        assert (parameter.device, parameter.grad.device) == (device, device)
 
 
 def test_the_loss_equals_the_cpu_runs():
@@ -63,6 +67,77 @@ def test_a_table_may_be_larger_than_the_gpu_memory_allowed():
         torch.cuda.set_per_process_memory_fraction(1.0, 0)
     assert model[1].weight.is_cuda
     assert not torch.equal(model[0].weight[-1], before)
+
+
+def keep_the_gpu_busy():
+    torch.cuda._sleep(500_000_000)  # cycles: about a quarter of a second
+
+
+@pytest.mark.parametrize("overflow_on", [None, "cpu", "gpu"])
+@pytest.mark.parametrize("loss_on", ["cpu", "gpu"])
+def test_a_scaler_is_right_while_the_gpu_lags(loss_on, overflow_on):
+    # A kernel's first use waits for the GPU, which would hide the race.
+    scaled_step(2.0, loss_on, overflow_on)
+    assert scaled_step(64.0, loss_on, overflow_on, keep_the_gpu_busy) == expected(64.0, overflow_on)
+
+
+def test_pytorchs_own_scaler_is_wrong_while_the_gpu_lags():
+    with stock_scaler():
+        # Loads the kernels and allocates pinned memory, both of which wait for the GPU.
+        for _ in range(3):
+            scaled_step(2.0, "gpu")
+            torch.cuda.synchronize()
+        # No other test has this scale, so what is left in that memory cannot be right by chance.
+        assert scaled_step(4096.0, "gpu", None, keep_the_gpu_busy) != expected(4096.0)
+
+
+def test_place_makes_the_replicas_first_gpu_the_current_one(monkeypatch):
+    last = torch.cuda.device_count() - 1
+    monkeypatch.setenv("BIREME_GPUS", str(last))
+    try:
+        model = place(nn.Linear(1, 1))
+        assert torch.ones(1, device="cuda").device == model.weight.device
+        assert torch.cuda.current_device() == last
+    finally:
+        torch.cuda.set_device(0)
+
+
+ALL_REDUCE = """
+import json, os, sys, torch, torch.distributed as dist, bireme_worker
+bireme_worker.place(torch.nn.Linear(1, 1))
+dist.init_process_group("nccl")
+total = torch.ones(1, device="cuda")
+dist.all_reduce(total)
+with open(sys.argv[1], "w") as file:
+    json.dump([total.item(), os.environ.get("NCCL_SOCKET_IFNAME")], file)
+dist.destroy_process_group()
+"""
+
+
+def test_nccl_takes_the_interface_that_it_is_given(fresh_bireme, tmp_path):
+    """No nccl.conf may name an interface."""
+    fresh_bireme.env = {k: v for k, v in fresh_bireme.env.items() if not k.startswith("NCCL_")}
+    told, log = tmp_path / "told.json", tmp_path / "nccl.log"
+    role = {
+        "command": [sys.executable, "-c", ALL_REDUCE, str(told)],
+        "resources": {"gpus": 1},
+        "env": {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_FILE": str(log)},
+    }
+    fresh_bireme.run(write_job(tmp_path, {"framework": "torch", "roles": {"trainer": role}}))
+    assert json.loads(told.read_text()) == [1, "=lo"]
+    assert "lo:127.0.0.1" in log.read_text(), log.read_text()
+
+
+def test_the_gpus_type_is_rays(fresh_bireme, tmp_path):
+    from ray._private.accelerators import NvidiaGPUAcceleratorManager
+
+    name = NvidiaGPUAcceleratorManager.get_current_node_accelerator_type()
+    assert name in type_names(gpu_usage.devices()[0].name)
+    role = {"command": ["true"], "resources": {"gpus": 1, "gpu_type": name}}
+    job = write_job(tmp_path, {"roles": {"trainer": role}})
+    # With no cluster up, a dry run goes by our own name for it.
+    fresh_bireme("run", job, "--dry-run", code=0)
+    fresh_bireme.run(job)
 
 
 WORKS = """

@@ -8,6 +8,8 @@ from bireme_jobs.spec import JobSpec
 
 Variables = dict[str, str]
 
+NCCL_INTERFACE = "NCCL_SOCKET_IFNAME"
+
 
 @dataclass(frozen=True)
 class Fault:

@@ -7,7 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from bireme_jobs import frameworks
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.frameworks.base import Layout, Place, Seat, Variables, endpoints, places
+from bireme_jobs.frameworks.base import (
+    NCCL_INTERFACE,
+    Layout,
+    Place,
+    Seat,
+    Variables,
+    endpoints,
+    places,
+)
 from bireme_jobs.limits import MAX_VARIABLE_BYTES
 from bireme_jobs.plan import Bundle, Grant, Plan, ReplicaPlan
 from bireme_jobs.scheduling.shares import share_out, steps
@@ -33,7 +41,12 @@ def needs_same_ports(job: JobSpec) -> bool:
 
 
 def setup_gpus(job: JobSpec, grant: Grant) -> tuple[str, ...]:
-    return grant.gpus[: math.ceil(job.setup.resources.gpus or 0)] if job.setup else ()
+    return _in_order(grant.gpus)[: math.ceil(job.setup.resources.gpus or 0)] if job.setup else ()
+
+
+def _in_order(gpus: Sequence[str]) -> tuple[str, ...]:
+    """Ray's own order varies from run to run. Numbers come by value, then UUIDs as text."""
+    return tuple(sorted(gpus, key=lambda gpu: (int(gpu) if gpu.isdecimal() else math.inf, gpu)))
 
 
 def thread_counts(cpus: float | None) -> Variables:
@@ -69,6 +82,10 @@ def make_plan(
                 env |= _gpus(seat, layout.visible[seat])
             env |= {**framework.get(seat, {}), **job.env, **role.env}
             defaults = adapter.defaults(layout, seat)
+            if job.framework and not role.framework and (link := grants[seat.node].interface):
+                # NCCL takes the first interface that it finds, which peers may not reach.
+                # Without "=", eth1 would also match eth10.
+                defaults[NCCL_INTERFACE] = f"={link}"
             if (sharing := len(bundles[seat.node].replicas)) > 1:
                 # Each would otherwise start a thread for every core of the node.
                 defaults["OMP_NUM_THREADS"] = str(max(1, grants[seat.node].cores // sharing))
@@ -100,13 +117,19 @@ def _layout(
         for seat in _seats(job, node, bundle, grant):
             seats[seat.role].append(seat)
             shown.setdefault((seat.role, node), {}).update(dict.fromkeys(seat.gpus))
+    # Of several MIG instances, CUDA would give every replica the first.
+    shared = {
+        key: _in_order(list(gpus))
+        for key, gpus in shown.items()
+        if not any(gpu.startswith("MIG-") for gpu in gpus)
+    }
     visible = {}
     for group in seats.values():
         group.sort(key=lambda seat: seat.index)
         for seat in group:
             member = not job.roles[seat.role].framework
             with_peers = adapter.shows_peers_gpus and member and len(seat.gpus) == 1
-            visible[seat] = tuple(shown[seat.role, seat.node]) if with_peers else seat.gpus
+            visible[seat] = (with_peers and shared.get((seat.role, seat.node))) or seat.gpus
     if role := adapter.same_port_role(job):
         _check_same_port(role, seats[role])
     return Layout(job, seats, visible, grants, attempt)
@@ -121,6 +144,7 @@ def _seats(job: JobSpec, node: int, bundle: Bundle, grant: Grant) -> Iterator[Se
         for name, pairs in zip(job.roles, taken, strict=True)
     }
     spare, same_port = adapter.spare_ports(job), adapter.same_port_role(job)
+    gpus = _in_order(grant.gpus)
     for position, (name, index) in enumerate(bundle.replicas):
         count = math.ceil(job.roles[name].resources.gpus or 0)
         first = next(firsts[name], 0)
@@ -130,7 +154,7 @@ def _seats(job: JobSpec, node: int, bundle: Bundle, grant: Grant) -> Iterator[Se
                 f"too few for {name}.{index}."
             )
         port = grant.ports[0 if name == same_port else spare + position]
-        yield Seat(name, index, node, grant.host, port, tuple(grant.gpus[first : first + count]))
+        yield Seat(name, index, node, grant.host, port, gpus[first : first + count])
 
 
 def _check_same_port(role: str, seats: Sequence[Seat]) -> None:
@@ -146,6 +170,8 @@ def _identity(seat: Seat, place: Place, replicas: int) -> Variables:
         "BIREME_ROLE": seat.role,
         "BIREME_INDEX": str(seat.index),
         "BIREME_REPLICAS": str(replicas),
+        "BIREME_LOCAL_INDEX": str(place.local_rank),
+        "BIREME_LOCAL_REPLICAS": str(place.local_size),
         "BIREME_HOST": seat.host,
         "BIREME_PORT": str(seat.port),
         "BIREME_NODE_INDEX": str(place.node_rank),

@@ -2,18 +2,16 @@
 
 import os
 import platform
-import socket
 from collections.abc import Sequence
 from typing import Any
 
 from bireme_jobs.plan import Grant
-from bireme_launcher.node import environment, gpu_usage
+from bireme_launcher.node import cgroup, environment, gpu_usage, network
 from bireme_launcher.node.node_run import NodeRun
 from bireme_launcher.node.ports import Ports
 from bireme_launcher.node.processes import Processes
 from bireme_launcher.protocol import node as calls
 from bireme_launcher.protocol.calls import Service
-from bireme_launcher.protocol.cluster import LOOPBACK
 from bireme_launcher.result import Host
 
 
@@ -55,7 +53,8 @@ class Agent(Service):
         self._ports = Ports(self._host, call.ports[self._node])
         self._run = self._latest = NodeRun(self._node, call, caller, self._processes)
         cores = len(caller.attributes.cores)
-        grant = Grant(self._host, _interface(self._host), self._gpus, self._ports.numbers, cores)
+        interface, usable = network.interface_of(self._host), cgroup.usable_cores(cores)
+        grant = Grant(self._host, interface, self._gpus, self._ports.numbers, usable)
         host = Host(
             host=self._host,
             platform=platform.platform(),
@@ -103,15 +102,3 @@ class Agent(Service):
         if self._processes:
             self._processes.close()
         self._processes = None
-
-
-def _interface(address: str) -> str | None:
-    if address == LOOPBACK:
-        return "lo"
-    import psutil  # Ray ships it
-
-    for name, entries in psutil.net_if_addrs().items():
-        families = (socket.AF_INET, socket.AF_INET6)
-        if any(entry.family in families and entry.address == address for entry in entries):
-            return name
-    return None

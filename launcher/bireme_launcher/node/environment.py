@@ -7,7 +7,9 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
+from bireme_jobs.frameworks.base import NCCL_INTERFACE
 from bireme_jobs.spec import Command
+from bireme_launcher.node import cgroup, network
 from bireme_launcher.protocol.launch import SHORTEST_SECRET, Caller, ProcessAttributes, digest
 from bireme_launcher.store.files import remove
 from bireme_launcher.store.private import private_folder
@@ -33,11 +35,24 @@ def raylet_as_caller() -> Caller:
 
 
 def compose(
-    inherited: Mapping[str, str], defaults: Mapping[str, str], own: Mapping[str, str], support: Path
+    inherited: Mapping[str, str],
+    defaults: Mapping[str, str],
+    own: Mapping[str, str],
+    support: Path,
+    cores: int | None = None,
 ) -> dict[str, str]:
+    """`cores` is how many the process may be scheduled on."""
+    cores = cores or len(os.sched_getaffinity(0))
     ours = tuple(f"BIREME_{name}" for name in _OURS)
     kept = {name: value for name, value in inherited.items() if not name.startswith(ours)}
-    env = {**_DEFAULTS, **defaults, **kept, **own}
+    chosen = {**kept, **own}
+    env = {**_DEFAULTS, **defaults}
+    if (usable := cgroup.usable_cores(cores)) < cores:
+        # Libraries count the cores that they may run on, and do not see a quota.
+        env.setdefault("OMP_NUM_THREADS", str(usable))
+    if NCCL_INTERFACE in env and network.nccl_knows_better(env[NCCL_INTERFACE], chosen):
+        del env[NCCL_INTERFACE]
+    env |= chosen
     path = [env.get("PATH") or os.defpath]
     if prefix := own.get("BIREME_PREFIX"):
         path.insert(0, f"{prefix}/bin")

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import pickle
@@ -19,7 +20,7 @@ def job(roles, **keys):
     return from_document({"roles": roles, **keys}, Path())
 
 
-def plan(spec, *, keep=False, host="10.0.0.{}".format, port_step=100, attempt=0):
+def plan(spec, *, keep=False, host="10.0.0.{}".format, port_step=100, attempt=0, ids="4567"):
     """On nodes with the GPUs 4 to 7, whose ports begin at 9000, 9100 and so on."""
     amounts = Amounts(16, 4, 2**36)
     bundles = pack(spec, [Node(str(n), host(n), amounts, amounts) for n in range(4)])
@@ -27,7 +28,7 @@ def plan(spec, *, keep=False, host="10.0.0.{}".format, port_step=100, attempt=0)
         Grant(
             host(n),
             "eth1",
-            tuple("4567"[: math.ceil(bundle.amounts.gpus)]),
+            tuple(ids[: math.ceil(bundle.amounts.gpus)]),
             tuple(9000 + n * port_step + i for i in range(ports_needed(spec, bundle))),
             cores=16,
         )
@@ -52,6 +53,8 @@ def test_what_a_replica_sees():
         "BIREME_ROLE": "my-trainer",
         "BIREME_INDEX": "2",
         "BIREME_REPLICAS": "3",
+        "BIREME_LOCAL_INDEX": "0",
+        "BIREME_LOCAL_REPLICAS": "1",
         "BIREME_HOST": "10.0.0.1",
         "BIREME_PORT": "9100",
         "BIREME_NODE_INDEX": "1",
@@ -146,6 +149,42 @@ def test_torch_local_rank_names_the_replicas_own_gpu(roles, visible, local_ranks
     replicas = plan(job(roles, framework="torch"))
     assert column(replicas, "CUDA_VISIBLE_DEVICES") == visible
     assert column(replicas, "LOCAL_RANK") == list(local_ranks)
+
+
+@pytest.mark.parametrize("ids", [["2", "9", "10", "11"], ["GPU-0f", "GPU-a", "GPU-a1", "GPU-b"]])
+def test_gpus_come_in_one_order_whatever_rays_was(ids):
+    setup = {"command": "make", "resources": {"gpus": 1}}
+    pairs, singles = job({"t": gpus(2, 2)}, setup=setup), job({"t": gpus(1, 4)}, framework="torch")
+    for granted in itertools.permutations(ids):
+        assert [r.gpus for r in plan(pairs, ids=granted).values()] == [(*ids[:2],), (*ids[2:],)]
+        assert setup_gpus(pairs, Grant("h", None, granted, (), 1)) == (ids[0],)
+        replicas = plan(singles, ids=granted)
+        assert column(replicas, "CUDA_VISIBLE_DEVICES") == [",".join(ids)] * 4
+        assert column(replicas, "LOCAL_RANK") == list("0123")
+
+
+def test_a_torch_replica_sees_only_its_own_mig_instance():
+    replicas = plan(job({"t": gpus(1, 2)}, framework="torch"), ids=["MIG-b", "MIG-a"])
+    assert column(replicas, "CUDA_VISIBLE_DEVICES") == ["MIG-a", "MIG-b"]
+    assert column(replicas, "LOCAL_RANK") == column(replicas, "BIREME_GPUS") == ["0", "0"]
+    assert column(replicas, "BIREME_LOCAL_INDEX") == ["0", "1"]
+
+
+def test_replicas_with_several_gpus_are_numbered_on_their_node():
+    replicas = plan(job({"t": gpus(2, 3)}, framework="torch"))
+    assert column(replicas, "LOCAL_RANK") == list("000")
+    assert column(replicas, "BIREME_LOCAL_INDEX") == list("010")
+    assert column(replicas, "BIREME_LOCAL_REPLICAS") == list("221")
+
+
+@pytest.mark.parametrize("framework", ["torch", "paddle"])
+def test_nccls_interface_is_an_exact_name_and_only_a_default(framework):
+    def defaults(spec):
+        return [replica.defaults.get("NCCL_SOCKET_IFNAME") for replica in plan(spec).values()]
+
+    roles = {"a": {}, "b": {"env": {"NCCL_SOCKET_IFNAME": "ib"}}, "c": {"framework": "none"}}
+    assert defaults(job(roles, framework=framework)) == ["=eth1", None, None]
+    assert defaults(job({"a": {}})) == [None]
 
 
 def test_torch_services_are_in_the_rpc_group_only():

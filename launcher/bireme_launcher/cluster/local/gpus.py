@@ -1,12 +1,32 @@
-"""Which of the local cluster's GPUs each job gets.
+"""What the local cluster's GPUs are called, and which of them each job gets.
 
 Ray counts GPUs but cannot be told which to give, and each caller may be allowed different ones.
 """
 
+import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from bireme_jobs.scheduling.shares import WHOLE, steps
+
+
+def type_names(product: str) -> tuple[str, ...]:
+    """Each `gpu_type` that means the GPU with this name in NVML, the newest Ray's first.
+
+    Ray's names have changed, and a job file may have been written for any cluster.
+    """
+    words = product.split()[1:]
+    # Each word's leading capitals and digits: "A100" for "A100-SXM4-80GB", "G" for "GeForce".
+    heads = [re.split("[^A-Z0-9]", word)[0] for word in words]
+    series = list(itertools.takewhile(re.compile("[A-Z]+").fullmatch, words))
+    model = "".join(heads[len(series) : len(series) + 1])
+    newest = "-".join([*series, model])
+    if len(newest) < 2 or not re.search("[0-9]", model):
+        newest = "-".join(product.removeprefix("NVIDIA ").split())
+    # Older Rays stop at the first head, and Bireme's first release at the first word.
+    older = [*heads[:1], *(word.partition("-")[0] for word in words[:1])]
+    return tuple(dict.fromkeys(filter(None, [newest, *older])))
 
 
 class GpuLedger:

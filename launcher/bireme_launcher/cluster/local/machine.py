@@ -1,15 +1,13 @@
 """What this machine offers as a local cluster."""
 
-import contextlib
 import math
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from bireme_jobs.plan import Amounts, Node
-from bireme_launcher.cluster.local.gpus import GpuLedger
+from bireme_launcher.cluster.local.gpus import GpuLedger, type_names
 from bireme_launcher.cluster.local.lifecycle import Settings
-from bireme_launcher.node import gpu_usage
+from bireme_launcher.node import cgroup, gpu_usage
 from bireme_launcher.protocol.cluster import LOOPBACK
 
 
@@ -33,30 +31,23 @@ class Machine:
             gpus = [str(number) for number in range(settings.gpus)]
         return Machine(settings.cpus or _cpus(), _memory(), tuple(gpus), devices)
 
+    @property
+    def gpu_types(self) -> tuple[str, ...]:
+        """As in Ray, the first GPU gives the whole machine its type."""
+        return type_names(self.devices[0].name) if self.devices and self.gpus else ()
+
     def ledger(self) -> GpuLedger:
         return GpuLedger(self.gpus, {device.index: device.uuid for device in self.devices})
 
     def node(self, visible_gpus: str | None) -> Node:
         amounts = Amounts(self.cpus, len(self.ledger().allowed(visible_gpus)), self.memory)
-        # Ray calls an "NVIDIA A100-SXM4-80GB" an "A100".
-        types = {d.name.partition(" ")[2].replace("-", " ").partition(" ")[0] for d in self.devices}
-        return Node("local", LOOPBACK, amounts, amounts, tuple(sorted(types)))
-
-
-def _cgroup(*files: str) -> list[float]:
-    """A container's limit, under either version of cgroups; empty if it has none."""
-    with contextlib.suppress(OSError, ValueError):
-        words = " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split()
-        return [float(word) for word in words] if float(words[0]) > 0 else []
-    return []
+        return Node("local", LOOPBACK, amounts, amounts, self.gpu_types)
 
 
 def _cpus() -> int:
-    quota = _cgroup("cpu.max") or _cgroup("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    cores = len(os.sched_getaffinity(0))
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
+    return math.ceil(min(len(os.sched_getaffinity(0)), cgroup.cpu_quota()))
 
 
 def _memory() -> int:
-    limit = _cgroup("memory.max") or _cgroup("memory/memory.limit_in_bytes")
-    return int(min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limit]))
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(min(installed, cgroup.memory_limit()))
