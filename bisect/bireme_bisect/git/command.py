@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -99,7 +100,7 @@ class Git:
         command = ["env", *unset] if unset else []
         command += ["git", "-C", self.folder, *self.options]
         command += [word for setting in _SETTINGS for word in ("-c", setting)]
-        with open(os.memfd_create("input"), "w+b") as source:
+        with tempfile.TemporaryFile() as source:
             source.write(os.fsencode(stdin))
             source.seek(0)
             status, output, errors = _gitpython().execute(

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bireme_jobs.errors import classify
+from bireme_jobs.errors import InternalError, classify
 from bireme_jobs.plain import from_plain
 from bireme_launcher.cluster import rpc
 from bireme_launcher.cluster.local import members, temp_folder
@@ -47,6 +47,7 @@ class Daemon(Service):
         return {
             "pid": os.getpid(),
             "address": self._head.address,
+            "ray": self._head.ray_version,
             "jobs": self._cluster.jobs,
             "cpus": self._settings.cpus,
             "gpus": self._settings.gpus,
@@ -115,7 +116,9 @@ def main() -> None:
         daemon.run(listener)
     except Exception as error:
         cause = classify(error)
-        print(f"{cause.hint or ''}\nit failed: {cause.message}", flush=True)
+        # A bug's hint is a traceback, which stays in the log.
+        said = f"{cause.hint}\nit failed: {cause.message}"
+        print(said if isinstance(cause, InternalError) else f"it failed: {cause}", flush=True)
     finally:
         members.end(folder)
         with contextlib.suppress(OSError):

@@ -1,11 +1,10 @@
 """Starting a Ray head that calls nobody and listens on loopback alone.
 
 Ray has no public switch for that: its API server probes cloud metadata addresses even with usage
-statistics off. All use of Ray's private start-up code is here, which is why its version is pinned.
+statistics off. So the head is started through Ray's private API.
 """
 
 import os
-import socket
 from pathlib import Path
 
 from bireme_launcher.cluster import ray_private
@@ -46,11 +45,7 @@ class Head:
         os.environ.update(ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(token))
         import ray
 
-        # Bound and never listening, so that the agent's port cannot come to be somebody else's.
-        self._no_agent = socket.socket()
-        self._no_agent.bind(("127.0.0.1", 0))
         self._node = ray_private.start_quiet_head(
-            node_ip_address="127.0.0.1",
             num_cpus=machine.cpus,
             num_gpus=len(machine.gpus),
             memory=machine.memory,
@@ -60,8 +55,8 @@ class Head:
             include_dashboard=False,
             include_log_monitor=False,
             no_monitor=True,
-            runtime_env_agent_port=self._no_agent.getsockname()[1],
         )
+        self.ray_version = ray.__version__
         self.address: str = self._node.gcs_address
         ray.init(self.address, log_to_driver=False, _node_ip_address="127.0.0.1")
 

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -17,6 +18,7 @@ import bireme_jobs
 import bireme_launcher
 from bireme_jobs.errors import ClusterError, InternalError, NodeLost
 from bireme_jobs.plain import from_plain, to_plain
+from bireme_launcher.cluster import ray_versions
 from bireme_launcher.cluster.local import members, temp_folder
 from bireme_launcher.cluster.local.watch import Frozen, WatchedClient, wake
 from bireme_launcher.cluster.rpc import RpcClient
@@ -171,13 +173,21 @@ def connect(wanted: Settings | None = None) -> Running:
         if running and running.current and fits:
             return running
         if running and not _end_if_idle(running):
-            why = "has another size" if running.current else "belongs to another install of Bireme"
+            why = "has another size" if running.current else _other_install(running)
             raise ClusterError(
                 f"the local cluster {why}, and is in use.",
                 "Wait for its runs to end, or end them with `bireme cluster down`.",
             )
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return _start(Settings(settings.cpus, settings.gpus, settings.idle, visible))
+
+
+def _other_install(running: Running) -> str:
+    from importlib.metadata import version  # late, since it is slow to import
+
+    if (theirs := running.hello.get("ray")) in (None, version("ray")):
+        return "belongs to another install of Bireme"
+    return f"runs Ray {theirs}, not this install's {version('ray')}"
 
 
 def _end_if_idle(running: Running) -> bool:
@@ -267,6 +277,8 @@ def _start(settings: Settings) -> Running:
             check=False,
         )
     if running := find():
+        if warning := ray_versions.open_to_others(running.hello["ray"]):
+            logging.getLogger("bireme").warning("warning: %s", warning)
         return running
     kind = InternalError if InternalError.PREFIX in (why := _last_words()) else ClusterError
-    raise kind(f"{why}.", f"See {_folder() / 'log'}.")
+    raise kind(f"{why.removesuffix('.')}.", f"See {_folder() / 'log'}.")
