@@ -4,6 +4,8 @@ Importing this module does not import Ray.
 """
 
 import contextlib
+import json
+import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -78,6 +80,27 @@ def delete_upload(uri: str) -> None:
     internal_kv._internal_kv_del(uri)
 
 
+@_private()
+def autoscaler_v1_status() -> dict[str, Any] | None:
+    """What `ray status` shows, if the first autoscaler has reported."""
+    from ray.experimental import internal_kv
+
+    status = internal_kv._internal_kv_get("__autoscaling_status")
+    return json.loads(status) if status else None
+
+
+@_private()
+def autoscaler_v2_state() -> Any:
+    """An `AutoscalingState` message, which is empty unless the second autoscaler has reported."""
+    from ray._private.worker import global_worker
+    from ray.core.generated import autoscaler_pb2
+
+    worker: Any = global_worker
+    messages: Any = autoscaler_pb2
+    reply = worker.gcs_client.get_cluster_status(timeout_s=30)
+    return messages.GetClusterStatusReply.FromString(reply).autoscaling_state
+
+
 def lend_pynvml() -> None:
     """Let `import pynvml` fall back on Ray's copy: others' nodes may have nothing but Ray."""
     import ray
@@ -150,3 +173,26 @@ def _without_agents(start_process: Callable[..., Any]) -> Callable[..., Any]:
         return start_process(command, process_type, *arguments, **options)
 
     return start
+
+
+@_private()
+def start_quiet_node(address: str, home: Path, options: list[str]) -> None:
+    """`ray start` at this address, calling nobody. Its dashboard takes `home` for the user's."""
+    # Keeps Ray's other processes from finding their address by a route toward a public server.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    from ray._private import ray_constants, services
+    from ray.scripts import scripts
+
+    ray_constants.ENABLE_RAY_CLUSTER = True
+    services.node_ip_address_from_perspective = lambda *_, **__: address  # type: ignore[attr-defined]
+    # With this file, the dashboard takes the cloud to be known and probes no metadata address.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    start_process = services.start_ray_process
+
+    def start(command: list[str], process_type: str, *arguments: Any, **options: Any) -> Any:
+        if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+            options["env_updates"] = {"HOME": str(home)}
+        return start_process(command, process_type, *arguments, **options)
+
+    services.start_ray_process = start
+    scripts.cli(["start", f"--node-ip-address={address}", *options])
