@@ -1,0 +1,1 @@
+"""What runs on a host, in whatever Python it has: standard library only."""

@@ -1,0 +1,132 @@
+"""Starting Ray on a host, and asking the head who has joined."""
+
+import fcntl
+import http.client
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bireme_launcher.cluster import ray_private
+from bireme_launcher.cluster.ssh.host.install import virtualenv
+from bireme_launcher.cluster.ssh.host.processes import Starter
+
+LOG = "start.log"
+_ENVIRONMENT = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # The head reports once even so.
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    # Its exporters answer anybody, and two have fixed ports.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
+    # Replicas inherit both from the worker.
+    "RAY_worker_niceness": "0",
+    "RAY_worker_oom_score_adjustment": "0",
+    # It would kill our actor in place of the replica that took the memory.
+    "RAY_memory_monitor_refresh_ms": "0",
+}
+# They belong to another Ray of the user's, or to this ssh connection.
+_DROPPED = ("RAY_ADDRESS", "RAY_AUTH_", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_", "SSH_")
+_BOOT = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import main; main()"
+
+
+@dataclass(frozen=True)
+class Start:
+    folder: str
+    ip: str
+    python: str
+    # The user named that Python, so replicas get it too.
+    chosen: bool
+    ray: str
+    token: str = field(repr=False)
+    head_ip: str
+    gcs_port: int
+    # Only for the head.
+    dashboard_port: int | None
+    cpus: int | None
+    gpus: int | None
+
+
+@dataclass(frozen=True)
+class Member:
+    ip: str
+    cpus: float
+    gpus: float
+
+
+def start(starter: Starter, order: Start, code: str) -> "subprocess.Popen[bytes]":
+    folder = Path(order.folder)
+    folder.mkdir(mode=0o700)
+    (folder / "token").touch(mode=0o600)
+    (folder / "token").write_text(order.token)
+    shutil.copy(code, folder / "code.zip")
+    python = virtualenv(order.python, order.ray) / "bin" / "python"
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
+    env.update(
+        _ENVIRONMENT,
+        RAY_AUTH_TOKEN_PATH=str(folder / "token"),
+        BIREME_RAY_PYTHON=str(python),
+        PATH=_path(order, folder / "bin"),
+    )
+    command = [str(python), "-I", "-c", _BOOT, folder / "code.zip", order.ip, *_options(order)]
+    return starter.start(command, folder / LOG, env)
+
+
+def _path(order: Start, spare: Path) -> str:
+    """A replica's `python` has the user's packages, which our virtualenv has not."""
+    spare.mkdir()
+    (spare / "python").symlink_to(order.python)
+    first = [os.path.dirname(order.python)] if order.chosen else []
+    return os.pathsep.join([*first, *os.get_exec_path(), str(spare)])
+
+
+def _options(order: Start) -> list[str]:
+    options = {
+        "temp-dir": f"{order.folder}/ray",
+        # Ray would take 30% of the memory, and we pass only small pieces through it.
+        "object-store-memory": 256 << 20,
+        "num-cpus": order.cpus,
+        "num-gpus": order.gpus,
+        # Any that are free, since another Ray may have the usual ones.
+        "dashboard-agent-listen-port": 0,
+        "min-worker-port": 0,
+        "max-worker-port": 0,
+    }
+    if order.dashboard_port is None:
+        role = [f"--address={order.head_ip}:{order.gcs_port}"]
+    else:
+        role = ["--head", f"--port={order.gcs_port}", "--no-monitor", "--ray-client-server-port=0"]
+        role += ["--include-dashboard=true", "--dashboard-host=0.0.0.0"]
+        role += [f"--dashboard-port={order.dashboard_port}"]
+    return ["--block", *role, *(f"--{k}={v}" for k, v in options.items() if v is not None)]
+
+
+def members(dashboard_port: int, token: str) -> tuple[Member, ...] | None:
+    """The nodes that are alive; None while the dashboard does not answer."""
+    connection = http.client.HTTPConnection("127.0.0.1", dashboard_port, timeout=10)
+    try:
+        headers = {"Authorization": f"Bearer {token}"}
+        connection.request("GET", "/api/v0/nodes?limit=10000", headers=headers)
+        nodes = json.load(connection.getresponse())["data"]["result"]["result"]
+    except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
+        return None
+    finally:
+        connection.close()
+    return tuple(
+        Member(node["node_ip"], *(node["resources_total"].get(name, 0) for name in ("CPU", "GPU")))
+        for node in nodes
+        if node["state"] == "ALIVE"
+    )
+
+
+def main() -> None:
+    """This runs in the virtualenv, for as long as the node does."""
+    code, ip, *options = sys.argv[1:]
+    folder = Path(code).parent
+    # systemd's cleaner of old temporary files leaves a locked folder alone.
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    ray_private.start_quiet_node(ip, folder, options)
