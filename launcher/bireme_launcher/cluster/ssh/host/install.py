@@ -44,19 +44,18 @@ def install(starter: Starter, python: str, ray: str, pip: str) -> None:
 
 def _install(starter: Starter, python: str, folder: Path, ray: str, pip: str) -> None:
     def run(what: str, *command: str | Path) -> None:
-        # Where a user has pip install by default is no place for this.
-        elsewhere = {"PIP_USER": "0", "PIP_TARGET": "", "PIP_PREFIX": ""}
-        if starter.start(command, log, {**os.environ, **elsewhere}).wait():
+        if starter.start(command, log).wait():
             raise ClusterError(f"cannot {what}.", f"Its last words were:\n{last_words(log)}")
 
     tools = private_folder(folder) / "tools"
-    log = tools / "log"
+    log, ours = tools / "log", folder / "bin" / "python"
     zipfile.ZipFile(io.BytesIO(base64.b64decode(pip))).extractall(tools)
     run(f"make a virtualenv with {python}", python, "-I", "-m", "venv", "--without-pip", folder)
     run(
         f"install Ray {ray} with pip",
-        *(folder / "bin" / "python", "-I", tools / "pip", "install", f"ray[default]=={ray}"),
+        *(ours, "-I", tools / "pip", "install", f"ray[default]=={ray}", "--no-user"),
         # Compiling all of Ray takes longer than installing it, and little of it is ever run.
         *("--no-compile", "--prefer-binary", "--no-input", "--disable-pip-version-check"),
     )
+    run("import the Ray that pip installed", ours, "-I", "-c", "import ray")
     shutil.rmtree(tools)

@@ -72,16 +72,22 @@ def start(starter: Starter, order: Start, code: str) -> "subprocess.Popen[bytes]
         BIREME_RAY_PYTHON=str(python),
         PATH=_path(order, folder / "bin"),
     )
-    command = [str(python), "-I", "-c", _BOOT, folder / "code.zip", order.ip, *_options(order)]
-    return starter.start(command, folder / LOG, env)
+    command = [str(python), "-I", "-c", _BOOT, str(folder / "code.zip"), order.ip]
+    return starter.start([*command, *_options(order)], folder / LOG, env)
 
 
-def _path(order: Start, spare: Path) -> str:
+def _path(order: Start, links: Path) -> str:
     """A replica's `python` has the user's packages, which our virtualenv has not."""
-    spare.mkdir()
-    (spare / "python").symlink_to(order.python)
-    first = [os.path.dirname(order.python)] if order.chosen else []
-    return os.pathsep.join([*first, *os.get_exec_path(), str(spare)])
+    links.mkdir()
+    if not order.chosen:
+        (links / "python").symlink_to(shutil.which("python3") or order.python)
+        return os.pathsep.join([*os.get_exec_path(), str(links)])
+    for name in ("python", "python3"):
+        (links / name).symlink_to(order.python)
+    # A virtualenv or conda environment is used as if it were active.
+    plain = Path(order.python).with_name("python")
+    first = plain.parent if plain.exists() and plain.samefile(order.python) else links
+    return os.pathsep.join([str(first), *os.get_exec_path()])
 
 
 def _options(order: Start) -> list[str]:

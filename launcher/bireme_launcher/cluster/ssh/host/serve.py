@@ -128,7 +128,9 @@ def main(code: str) -> None:
             if name == Host.relay.__name__:
                 busy.join()
                 if port := host.relayed_port:
-                    Relay(requests, answers).run(lambda: socket.create_connection(("127.0.0.1", port)))
+                    Relay(requests, answers).run(
+                        lambda: socket.create_connection(("127.0.0.1", port))
+                    )
                 return
     finally:
         host.undo(busy)
