@@ -38,8 +38,8 @@ def _make_app(wanted: str | None) -> typer.Typer:
     }
     for name, (panel, module, function) in commands.items():
         if name == wanted or wanted not in commands:
-            command = getattr(import_module(f"bireme.commands.{module}"), function)
-            app.command(name, rich_help_panel=panel)(command)
+            names = vars(import_module(f"bireme.commands.{module}"))
+            app.command(name, cls=names.get("Parser"), rich_help_panel=panel)(names[function])
     if wanted not in commands:
         from bireme.commands import cluster
 

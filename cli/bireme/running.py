@@ -3,12 +3,17 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from bireme.keywords import Path, fields_for, keyword, several, with_keywords
+from bireme_bisect.bisection.job import load_job
+from bireme_bisect.bisection.options import JobFlags
 from bireme_jobs.errors import BiremeError, ClusterError, InputError, classify
 from bireme_jobs.jobfile import loader
+from bireme_jobs.jobfile.arguments import with_arguments
 from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
+from bireme_jobs.options import option_words, options_of
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.client.gather import read_secrets
@@ -27,6 +32,15 @@ Job = JobSpec | str | os.PathLike[str]
 # The job as it is run, its checkout, and the variables that it inherits.
 _Aimed = tuple[JobSpec, Checkout | None, Mapping[str, str]]
 _PENDING: Mapping[str, Any] = {"state": "pending", "failure": None, "advice": None, "ended": None}
+_JOB_FLAGS = [keyword(option) for option in options_of(JobFlags).values()]
+# Beside a job file, these flags are short for --set.
+_KEYS = {
+    "setup": "setup.command",
+    "inputs": "setup.inputs",
+    "incremental": "setup.incremental",
+    "share_build": "setup.share",
+    "timeout": "timeout",
+}
 
 
 def load(job: Job, *, set: Overrides = ()) -> JobSpec:
@@ -40,21 +54,59 @@ def load(job: Job, *, set: Overrides = ()) -> JobSpec:
     return loader.load(os.fspath(job), overrides)
 
 
+def asked(
+    job: Job | None,
+    command: str | Sequence[Path],
+    args: Sequence[Path | float],
+    set: Overrides,
+    options: Mapping[str, Any],
+) -> JobSpec:
+    """The job that a call of `run` describes, with the words that repeat it."""
+    if isinstance(args, str | os.PathLike):
+        raise InputError("args is a list of words.", 'Write it like args=["--lr", "0.1"].')
+    words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in args]
+    flags = JobFlags(**fields_for(JobFlags, options))
+    if (job is None) == (not command):
+        raise InputError("Give either a job or a command.", "A job's arguments go in args.")
+    if job is None:
+        command = command if isinstance(command, str) else several(command)
+        spec = with_arguments(load_job(None, command, spell_overrides(set), flags), words)
+        whole = next(iter(spec.roles.values())).command if words else command
+        words = [whole] if isinstance(whole, str) else list(whole)
+        return dataclasses.replace(spec, words=(*option_words(flags), "--", *words))
+    given = {n: v for n in _KEYS if (v := getattr(flags, n)) != getattr(JobFlags, n)}
+    overrides = [*spell_overrides(set), *spell_overrides({_KEYS[n]: v for n, v in given.items()})]
+    flags = dataclasses.replace(flags, **{name: getattr(JobFlags, name) for name in given})
+    spec = with_arguments(load_job(load(job, set=overrides), (), (), flags), words)
+    return dataclasses.replace(spec, words=("--", *words)) if words and spec.file else spec
+
+
+@with_keywords(_JOB_FLAGS)
 def plan(
-    job: Job, *, set: Overrides = (), address: str | None = None, wait_for_nodes: bool = False
+    job: Job | None = None,
+    *,
+    args: Sequence[Path | float] = (),
+    command: str | Sequence[Path] = (),
+    set: Overrides = (),
+    address: str | None = None,
+    wait_for_nodes: bool = False,
+    **options: Any,
 ) -> Plan:
     """Who would run where, with which variables. Nothing is started or reserved."""
     from bireme_launcher.client.preview import preview
 
-    spec = load(job, set=set)
+    spec = asked(job, command, args, set, options)
     read_secrets(spec, os.environ)
     with Launcher(address, wait_for_nodes=wait_for_nodes) as launcher:
         return preview(spec, launcher)
 
 
+@with_keywords(_JOB_FLAGS)
 def run(
-    job: Job,
+    job: Job | None = None,
     *,
+    args: Sequence[Path | float] = (),
+    command: str | Sequence[Path] = (),
     set: Overrides = (),
     address: str | None = None,
     wait_for_nodes: bool = False,
@@ -62,8 +114,12 @@ def run(
     repo: str | os.PathLike[str] | None = None,
     detach: bool = False,
     quiet: bool = True,
+    **options: Any,
 ) -> RunResult:
     """Run a job to its end, or with `detach` only start it. The arguments are the command's flags.
+
+        bireme.run("job.yaml", args=["--lr", 0.1])
+        bireme.run(command="python train.py", replicas=4, framework="torch")
 
     A job that fails is a result, not an exception. Raises InputError for bad input, and
     ClusterError if the cluster can never run the job. Ctrl-C stops the job in order, and the
@@ -73,7 +129,8 @@ def run(
 
     with contextlib.nullcontext(Watcher()) if quiet else Live(stderr=True) as watcher:
         at = (commit, None if repo is None else os.fspath(repo))
-        return launch(load(job, set=set), address, wait_for_nodes, at, detach, watcher)
+        spec = asked(job, command, args, set, options)
+        return launch(spec, address, wait_for_nodes, at, detach, watcher)
 
 
 def launch(

@@ -1,9 +1,7 @@
 """`bireme bisect` and `bireme resume`."""
 
 import dataclasses
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from inspect import Parameter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,56 +14,14 @@ from bireme.commands.common import (
     SetOption,
     print_json,
 )
-from bireme.keywords import TYPES, with_keywords
-from bireme.views.terminal.text import printable
+from bireme.commands.flags import flags, settle
+from bireme.keywords import with_keywords
 from bireme_bisect.bisection.options import OPTIONS, RESUME_OPTIONS
 from bireme_jobs.errors import InputError
-from bireme_jobs.options import JOB, PANELS, Option
+from bireme_jobs.options import JOB, Option
 
 if TYPE_CHECKING:
     from bireme_bisect.bisection.result import BisectResult
-
-
-def _flags(options: Iterable[Option]) -> Iterator[Parameter]:
-    for option in sorted(options, key=lambda option: PANELS.index(option.panel)):
-        kind = TYPES.get(option.kind, str)
-        info = typer.Option(
-            option.default if option.kind == "switch" else None,
-            f"{option.long}/{option.negation}" if option.negation else option.long,
-            *([option.short] if option.short else []),
-            help=option.help + (" Repeatable." if option.several else ""),
-            metavar=option.metavar,
-            rich_help_panel=option.panel,
-            show_default=False,
-        )
-        # Every value is collected, so that none is dropped unseen.
-        kind = kind if option.kind == "switch" else list[kind]  # type: ignore[valid-type]
-        yield Parameter(option.name, Parameter.KEYWORD_ONLY, default=info, annotation=kind | None)
-
-
-def _settle(options: dict[str, Any], declared: Iterable[Option]) -> list[str]:
-    """Keep the last value of each flag that takes one, and warn of any other.
-
-    A script may override its own defaults so, which is why this is not refused.
-    """
-    from bireme_bisect.bisection.validation import one_over
-    from bireme_bisect.git.command import without_credentials
-
-    warnings = []
-    for option in declared:
-        if option.several or option.kind == "switch":
-            continue
-        values = options[option.name] or [option.default]
-        options[option.name] = one_over(values) if option.name == "over" else values[-1]
-        if dropped := [str(value) for value in values if value != values[-1]]:
-            text = (
-                f"{option.flag} takes one value: {values[-1]} is used, not {' or '.join(dropped)}."
-            )
-            warnings.append(without_credentials(text))
-    # Now, since the bisect may take hours.
-    for warning in warnings:
-        print(printable(f"warning: {warning}"), file=sys.stderr)
-    return warnings
 
 
 _JOB = Option("job", None, "text", JOB, "A job file, in place of a command.", "JOB")
@@ -73,7 +29,7 @@ _CHANGED = "Continue although the virtualenv, the program or a variable has chan
 _ACCEPT = Option("accept_environment", False, "switch", JOB, _CHANGED)
 
 
-@with_keywords(_flags([_JOB, *OPTIONS.values()]))
+@with_keywords(flags([_JOB, *OPTIONS.values()]))
 def bisect(
     command: Annotated[
         list[str] | None,
@@ -92,7 +48,7 @@ def bisect(
     from bireme import bisecting
     from bireme.views.terminal.bisect_progress import showing_progress
 
-    warnings = _settle(options, [_JOB, *OPTIONS.values()])
+    warnings = settle(options, [_JOB, *OPTIONS.values()])
     with showing_progress() as progress:
         result = bisecting.bisect(
             command=command or (),
@@ -105,7 +61,7 @@ def bisect(
     _end(result, as_json, warnings)
 
 
-@with_keywords(_flags([*RESUME_OPTIONS, _ACCEPT]))
+@with_keywords(flags([*RESUME_OPTIONS, _ACCEPT]))
 def resume(
     identity: IdArgument,
     detach: DetachOption = False,
@@ -115,7 +71,7 @@ def resume(
     """Continue a run that failed or was stopped, or an unfinished bisect or sweep."""
     from bireme_launcher.store.entry import Entry
 
-    warnings = _settle(options, RESUME_OPTIONS)
+    warnings = settle(options, RESUME_OPTIONS)
     entry = Entry.find(identity)
     for option in (*RESUME_OPTIONS, _ACCEPT) if entry.kind != "bisect" else ():
         shared = (option.name, entry.kind) == ("jobs", "sweep")

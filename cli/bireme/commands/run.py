@@ -1,25 +1,60 @@
 """`bireme run`."""
 
-from typing import TYPE_CHECKING, Annotated
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from bireme.commands.common import (
-    AddressOption,
-    DetachOption,
-    JobArgument,
-    JsonOption,
-    SetOption,
-    print_json,
-)
+from bireme.commands.common import AddressOption, DetachOption, JsonOption, SetOption, print_json
+from bireme.commands.flags import flags, settle
+from bireme.keywords import with_keywords
+from bireme_bisect.bisection.options import JobFlags
+from bireme_jobs.errors import InputError
+from bireme_jobs.options import JOB, options_of
 
 if TYPE_CHECKING:
     from bireme_launcher.result import RunResult
     from bireme_launcher.store.entry import Entry
 
+_HELP = {
+    "setup": "Runs once on each node, before the replicas.",
+    "timeout": "Fail a run that takes longer.",
+    "incremental": "With --commit, build on top of the last build.",
+}
+_OPTIONS = [
+    option._replace(help=_HELP.get(name, option.help), panel=JOB)
+    for name, option in options_of(JobFlags).items()
+]
+_AFTER = "bireme.after_dashes"
 
+
+class Parser(TyperCommand):
+    """Keeps apart what follows `--`: typer gives `JOB -- WORD` and `-- JOB WORD` alike."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta[_AFTER] = args[at + 1 :]
+        try:
+            return super().parse_args(ctx, args[:at])
+        except Exception as error:
+            # As in `main`, usage errors have no public class. This one is of an unknown flag.
+            if not hasattr(error, "possibilities"):
+                raise
+            hint = "Flags for your own program go after --. See `bireme run --help`."
+            raise InputError(error.format_message(), hint) from None  # type: ignore[attr-defined]
+
+
+@with_keywords(flags(_OPTIONS))
 def run(
-    job: JobArgument,
+    context: typer.Context,
+    before: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[JOB] [-- WORD...]",
+            help="A job file and arguments for its trainers or, with no file, a command.",
+        ),
+    ] = None,
     overrides: SetOption = None,
     dry_run: Annotated[
         bool,
@@ -43,13 +78,27 @@ def run(
         bool, typer.Option("--quiet", "-q", help="Do not print the replicas' output.")
     ] = False,
     as_json: JsonOption = False,
+    **options: Any,
 ) -> None:
-    """Run a job, and if it fails, name the root cause."""
+    """Run a job, and if it fails, name the root cause.
+
+    With arguments: bireme run job.yaml -- --lr 0.1
+
+    With no file: bireme run --replicas 4 --framework torch -- python train.py
+    """
     from bireme import running
+    from bireme.commands.run_words import read_words
     from bireme.views.terminal.live import Live
     from bireme.views.terminal.run import plan_text
+    from bireme_jobs.jobfile.arguments import left_out
 
-    spec = running.load(job, set=overrides or ())
+    settle(options, _OPTIONS)
+    plain = any(options[name] is not None for name in ("replicas", "framework", "cpus", "gpus"))
+    job, command, args = read_words(before or [], context.meta[_AFTER], plain)
+    spec = running.asked(job, command, args, overrides or (), options)
+    for name in left_out(spec) if args else ():
+        hint = 'Write "$@" in its command if it needs them.'
+        print(f"note: {name} is a side process, so it gets no arguments. {hint}", file=sys.stderr)
     if dry_run:
         plan = running.plan(spec, address=address, wait_for_nodes=wait_for_nodes)
         if as_json:

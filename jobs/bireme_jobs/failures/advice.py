@@ -1,7 +1,9 @@
 """The next step after a failure, where one is known."""
 
+import json
 import re
 import shlex
+from collections.abc import Iterator
 
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.spec import JobSpec
@@ -171,13 +173,30 @@ def _bisect(job: JobSpec | None) -> str:
 
 
 def _command(name: str, job: JobSpec | None, *options: str) -> str:
+    given = job.words if job else ()
     file = (job and job.file) or "JOB"
-    words = [*options, "--job", file] if name == "bisect" else [file, *options]
+    # A plain command stands in place of the file.
+    plain = bool(job and given and not job.file and name != "sweep")
+    source = [] if plain else ["--job", file] if name == "bisect" else [file]
+    words = [*options, *source] if name == "bisect" else [*source, *options]
     varied = {option.partition("=")[0] for option in options}
     for override in job.overrides if job else ():
         if override.partition("=")[0] not in varied:
             words += ["--set", override]
+    if plain or name == "run":
+        words += given
+    elif job and given and job.file:
+        words += _commands_set(job)
     return shlex.join(["bireme", name, *words])
+
+
+def _commands_set(job: JobSpec) -> Iterator[str]:
+    """The commands with their arguments, which only `run` takes after a job file."""
+    for name, role in job.roles.items():
+        if not role.service:
+            text = role.command
+            text = text if isinstance(text, str) else json.dumps(text, ensure_ascii=False)
+            yield from ("--set", f"roles.{name}.command={text}")
 
 
 def _lines(text: str, *commands: str) -> str:

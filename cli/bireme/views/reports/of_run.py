@@ -15,7 +15,7 @@ from bireme.views.terminal.sweep import metric_text
 from bireme.views.terminal.text import duration, size
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.result import ReplicaResult, RunResult
-from bireme_launcher.store import runs
+from bireme_launcher.store import layout, runs
 from bireme_launcher.store.entry import Entry
 
 _ROWS = 24
@@ -34,7 +34,7 @@ _PARTS: Mapping[str | None, d.Badge] = {
 
 
 def of_run(entry: Entry, stored: RunResult) -> d.Document:
-    job, repo = _asked(entry)
+    job, repo = _asked(entry, stored)
     masker = Masker(job)
     seen = evidence.example(stored, masker)
     result, job = seen.result, masker.within(job)
@@ -58,6 +58,8 @@ def of_run(entry: Entry, stored: RunResult) -> d.Document:
             (metric_text(name, result.metrics[name]), clip(name, 30).replace("peak_", "peak "))
             for name in names[:5]
         ]
+    # A plain command has no file to say where it runs.
+    folder = job.workdir if job and job.words and not job.file else ""
     sections = [
         d.Section("Failure", failure),
         d.Section("Warnings", evidence.notes(result.warnings)),
@@ -66,7 +68,7 @@ def of_run(entry: Entry, stored: RunResult) -> d.Document:
         d.Section("Metrics", _metrics(result, job, past.series)),
         d.Section("Placement", _placement(result.replicas)),
         evidence.environment(job, [result]),
-        evidence.reproduce(masker.text(_command(job, result.commit, repo)), job, entry),
+        evidence.reproduce(masker.text(_command(job, result.commit, repo)), job, entry, folder),
     ]
     return d.Document(
         f"Run {result.id}" + (f" at commit {result.commit[:12]}" if result.commit else ""),
@@ -79,8 +81,8 @@ def of_run(entry: Entry, stored: RunResult) -> d.Document:
     )
 
 
-def _asked(entry: Entry) -> tuple[JobSpec | None, str | None]:
-    """The job as the user gave it, and its repository. A bisect aims its runs at its checkouts."""
+def _asked(entry: Entry, result: RunResult) -> tuple[JobSpec | None, str | None]:
+    """The job as the user gave it, and its repository. What ran was aimed at a checkout."""
     parent = Entry.open(entry.path.parent.parent) if "." in entry.id else None
     if parent and parent.kind == "bisect":
         from bireme_bisect.bisection.journal import BisectJournal
@@ -88,6 +90,9 @@ def _asked(entry: Entry) -> tuple[JobSpec | None, str | None]:
         request = BisectJournal(parent).request()
         if request.commits:
             return request.job, request.commits.repository.name
+    if (entry.path / layout.ORIGIN).exists():
+        origin = runs.read_origin(entry, result)
+        return origin.job, origin.repo
     return runs.read_job(entry), None
 
 
@@ -112,14 +117,15 @@ def _title(result: RunResult) -> str:
 def _command(job: JobSpec | None, commit: str | None, repo: str | None) -> str:
     if job is None:
         return ""
-    # A job that had no file is whole in the listing below the command.
-    words = ["bireme", "run", _near(job.file) if job.file else "job.yaml"]
-    for override in job.overrides if job.file else ():
+    # A job that came from Python or a pipe is whole in the listing below the command.
+    listed = not (job.file or job.words)
+    words = ["bireme", "run", *([_near(job.file)] if job.file else ["job.yaml"] * listed)]
+    for override in () if listed else job.overrides:
         words += ["--set", override]
     words += ["--commit", commit[:12]] if commit else []
     words += ["--repo", _near(repo)] if repo and _near(repo) != "." else []
-    note = "" if job.file else "# Save the job below as job.yaml, in its working folder.\n"
-    return note + shlex.join(words)
+    note = "# Save the job below as job.yaml, in its working folder.\n" if listed else ""
+    return note + shlex.join([*words, *job.words])
 
 
 def _near(path: str) -> str:
