@@ -76,7 +76,7 @@ def test_the_process_that_crashed_is_blamed_and_not_its_peer(bireme, tmp_path, c
         "try: sys.exit(3)\nexcept SystemExit: pass",
         "try: sys.exit(3)\nexcept SystemExit: sys.exit(0)",
         "import threading; threading.Thread(target=sys.exit, args=[3]).start()",
-        "def test():\n try: 1 / 0\n except Exception: sys.last_traceback = sys.exc_info()[2]\ntest()",
+        "def f():\n try: 1 / 0\n except Exception: sys.last_traceback = sys.exc_info()[2]\nf()",
     ],
 )
 def test_an_exit_handler_knows_whether_the_program_failed(program):

@@ -54,11 +54,12 @@ def _add_launcher(module: Any) -> None:
 def _pass_by_proxies() -> None:
     """gRPC would ask a proxy for the coordinator, and wait for minutes."""
     host = os.environ["JAX_COORDINATOR_ADDRESS"].rpartition(":")[0].strip("[]")
-    # gRPC reads the second only in want of the first.
-    others = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy"))
-    # JAX warns of any variable with "_proxy" in its name.
-    if any(name in os.environ for name in ("grpc_proxy", "https_proxy", "http_proxy")):
-        os.environ["no_grpc_proxy"] = f"{others},{host}" if others else host
+    env = os.environ
+    # Only then, since JAX warns of any variable with "_proxy" in its name.
+    if any(name in env for name in ("grpc_proxy", "https_proxy", "http_proxy")):
+        # gRPC reads the second only for want of the first.
+        others = env.get("no_grpc_proxy", env.get("no_proxy"))
+        env["no_grpc_proxy"] = f"{others},{host}" if others else host
 
 
 def _tell_gloo_our_address(module: Any) -> None:

@@ -31,7 +31,7 @@ if __name__ == "sitecustomize":
     interface = os.environ.get("GLOO_SOCKET_IFNAME")
     if interface and "PADDLE_WITH_GLOO" in os.environ and sys.version_info[:2] >= (3, 7):
         __import__("bireme_paddle_interface").install(interface)
-    if "BIREME_JAX" in os.environ and sys.version_info[:2] >= (3, 7):
+    if os.environ.get("BIREME_JAX") and sys.version_info[:2] >= (3, 7):
         __import__("bireme_jax").install()
     if "BIREME_TESTS" in os.environ and sys.version_info[:2] >= (3, 7):
         __import__("bireme_runners").install()
