@@ -1,4 +1,6 @@
+import importlib.util
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -45,6 +47,28 @@ def nvml_library(tmp_path_factory):
     state = f'-DSTATE="{library.with_name("state")}"'
     subprocess.run(["cc", "-shared", "-fPIC", state, "-o", library, source], check=True)
     return library
+
+
+def _missing(framework):
+    if importlib.util.find_spec(framework) is None:
+        return f"needs {framework}, which this Python lacks"
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """A file that imports a missing framework is skipped whole."""
+    report = yield
+    found = report.failed and re.search(r"No module named '(torch|jax)'", str(report.longrepr))
+    if found and (why := _missing(found[1])):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, why)
+    return report
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("framework"):
+        if why := _missing(*mark.args):
+            pytest.skip(why)
 
 
 @pytest.hookimpl(tryfirst=True)

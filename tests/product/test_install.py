@@ -1,5 +1,6 @@
 """Bireme as a new user installs it."""
 
+import importlib.metadata
 import ipaddress
 import os
 import re
@@ -58,7 +59,11 @@ def test_init_and_run_work_and_reach_nothing_beyond_loopback(source, venv, tmp_p
     else:
         target = f"git+file://{source}"
     call(venv / "pip", "uninstall", "--yes", "bireme")
-    call(venv / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", target)
+    # The versions that these tests run on, so that an old Ray is shown to be accepted, and quiet.
+    here = {found.name: found.version for found in importlib.metadata.distributions()}
+    pins = tmp_path / "pins.txt"
+    pins.write_text("".join(f"{name}=={here[name]}\n" for name in here.keys() - {"bireme", "pip"}))
+    call(venv / "pip", "install", "--no-compile", "--constraint", pins, target)
     (tmp_path / "home").mkdir()
     env = {"PATH": os.defpath, "HOME": str(tmp_path / "home")}
     # Ray's own calls come within seconds of its start, so the cluster is left up for a while.
