@@ -67,7 +67,8 @@ class _Scanner:
             raise InputError("it leaves a bracket open")
 
     def _simple(self, depth: int) -> str:
-        words, heredoc = [], False
+        words: list[Word] = []
+        heredoc = False
         while self._take(_SPACE) and self.at < len(self.text):
             if redirection := self._take(_REDIRECTION):
                 self._take(_SPACE)

@@ -96,7 +96,7 @@ class _ExitStatus:
     def __init__(self) -> None:
         # The outermost frame of the last call to sys.exit, if that gave a failing status.
         self._exiting: FrameType | None = None
-        self._exit, sys.exit = sys.exit, self._note  # type: ignore[assignment]
+        self._exit, sys.exit = sys.exit, self._note
 
     def _note(self, status: Any = None) -> NoReturn:
         frame = sys._getframe()
