@@ -41,12 +41,7 @@ def needs_same_ports(job: JobSpec) -> bool:
 
 
 def setup_gpus(job: JobSpec, grant: Grant) -> tuple[str, ...]:
-    return _in_order(grant.gpus)[: math.ceil(job.setup.resources.gpus or 0)] if job.setup else ()
-
-
-def _in_order(gpus: Sequence[str]) -> tuple[str, ...]:
-    """Ray's own order varies from run to run. Numbers come by value, then UUIDs as text."""
-    return tuple(sorted(gpus, key=lambda gpu: (int(gpu) if gpu.isdecimal() else math.inf, gpu)))
+    return grant.gpus[: math.ceil(job.setup.resources.gpus or 0)] if job.setup else ()
 
 
 def thread_counts(cpus: float | None) -> Variables:
@@ -119,7 +114,7 @@ def _layout(
             shown.setdefault((seat.role, node), {}).update(dict.fromkeys(seat.gpus))
     # Of several MIG instances, CUDA would give every replica the first.
     shared = {
-        key: _in_order(list(gpus))
+        key: tuple(gpus)
         for key, gpus in shown.items()
         if not any(gpu.startswith("MIG-") for gpu in gpus)
     }
@@ -144,7 +139,6 @@ def _seats(job: JobSpec, node: int, bundle: Bundle, grant: Grant) -> Iterator[Se
         for name, pairs in zip(job.roles, taken, strict=True)
     }
     spare, same_port = adapter.spare_ports(job), adapter.same_port_role(job)
-    gpus = _in_order(grant.gpus)
     for position, (name, index) in enumerate(bundle.replicas):
         count = math.ceil(job.roles[name].resources.gpus or 0)
         first = next(firsts[name], 0)
@@ -154,7 +148,7 @@ def _seats(job: JobSpec, node: int, bundle: Bundle, grant: Grant) -> Iterator[Se
                 f"too few for {name}.{index}."
             )
         port = grant.ports[0 if name == same_port else spare + position]
-        yield Seat(name, index, node, grant.host, port, gpus[first : first + count])
+        yield Seat(name, index, node, grant.host, port, tuple(grant.gpus[first : first + count]))
 
 
 def _check_same_port(role: str, seats: Sequence[Seat]) -> None:

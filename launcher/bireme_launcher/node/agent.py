@@ -1,5 +1,6 @@
 """The Ray actor that serves a job on one node, for one run after another."""
 
+import math
 import os
 import platform
 from collections.abc import Sequence
@@ -24,7 +25,11 @@ class Agent(Service):
         `node` is its place among the job's nodes.
         """
         self._node = node
-        self._gpus, self._host, self._ray, self._lease = gpus, host, ray, lease
+        # Ray's order varies from run to run. Numbers come by value, then UUIDs as text.
+        self._gpus = tuple(
+            sorted(gpus, key=lambda gpu: (int(gpu) if gpu.isdecimal() else math.inf, gpu))
+        )
+        self._host, self._ray, self._lease = host, ray, lease
         self._processes: Processes | None = None
         self._ports: Ports | None = None
         self._run: NodeRun | None = None
@@ -36,6 +41,7 @@ class Agent(Service):
 
     @calls.UseGpus.handler
     def _use_gpus(self, call: calls.UseGpus) -> None:
+        """Not sorted: they are in the order of the caller's CUDA_VISIBLE_DEVICES."""
         self._gpus = call.gpus
 
     @calls.RenewLease.handler
