@@ -26,7 +26,7 @@ def record_model(path):
     model = nn.Sequential(table, nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 1))
     # Layers are wrapped only where there is a GPU, so the CPU plays one.
     stand_in = {"gpu_count": lambda _: 1, "device": lambda *_: torch.device("cpu")}
-    with mock.patch.multiple("bireme_worker._torch.Torch", **stand_in):
+    with mock.patch.multiple("bireme_worker._torch.Torch", make_current=mock.Mock(), **stand_in):
         bireme_worker.place(model, {"type:EmbeddingBag": "cpu"})
     optimizer = bireme_worker.mixed_optimizer(model, lr=0.05, max_grad_norm=0.1)
     ids = torch.randint(9, (5, 2))
