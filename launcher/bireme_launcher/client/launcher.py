@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from bireme_jobs.errors import InputError
@@ -27,7 +28,15 @@ from bireme_launcher.workspace.edits import word_of_edits
 def resolve_address(address: str | None) -> str | None:
     """None for the local cluster, which "local" also names."""
     address = address or os.environ.get("RAY_ADDRESS")
-    return None if address in ("", "local") else address
+    if not address or address == "local":
+        return None
+    if re.match(r"(?i)https?://[^/]*@", address):
+        raise InputError(
+            "the address holds a login, which would be stored and shown.",
+            "Put it in ~/.netrc, or its header in RAY_JOB_HEADERS.",
+        )
+    # As it is copied from a browser: http://head:8265/#/overview.
+    return re.sub(r"(?i)^(https?://[^#?]*?)/*([#?].*)?$", r"\1", address)
 
 
 def open_backend(address: str | None) -> Backend:

@@ -5,6 +5,7 @@ the other. That form is frozen, since commands and daemons of different releases
 """
 
 import contextlib
+import io
 import itertools
 import pickle
 import socket
@@ -18,6 +19,14 @@ from bireme_launcher.protocol.calls import Call, Endpoint, R, Service
 from bireme_launcher.protocol.cluster import Release, Reserve
 
 _CALL = "call"
+
+
+class _Unpickler(pickle.Unpickler):
+    """The other end may be another Python."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        # Python 3.13 alone keeps its paths there.
+        return super().find_class("pathlib" if module == "pathlib._local" else module, name)
 
 
 class Channel:
@@ -35,7 +44,7 @@ class Channel:
             self._connection.sendall(data, socket.MSG_NOSIGNAL)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(pickle.loads, self._frames())
+        return (_Unpickler(io.BytesIO(frame)).load() for frame in self._frames())
 
     def _frames(self) -> Iterator[bytes]:
         with contextlib.suppress(OSError, ValueError), self._connection.makefile("rb") as file:

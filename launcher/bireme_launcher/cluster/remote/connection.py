@@ -1,4 +1,4 @@
-"""Connecting to somebody's Ray cluster, through a driver process of our own."""
+"""Connecting to somebody's Ray cluster, through a driver of our own, here or on its head."""
 
 import contextlib
 import os
@@ -7,30 +7,45 @@ import socket
 import subprocess
 import sys
 import tempfile
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from bireme_jobs.errors import ClusterError, InputError, NodeLost
 from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect
 from bireme_launcher.cluster.rpc import RpcClient
 
 _TAIL = 1 << 16
+_WEB = ("http", "https")
 
 
-def check_reachable(address: str) -> None:
+def connect(address: str) -> RpcClient:
+    if address != "auto":
+        parts = _split(address)
+        if parts.scheme in _WEB:
+            return _greeted(address, _gateway(address))
+        _check_reachable(address, parts)
+    # Now and then gRPC aborts in the head's fork, and the next client is served as usual.
+    with contextlib.suppress(ClientServerDied):
+        return _greeted(address, _driver(address))
+    return _greeted(address, _driver(address))
+
+
+def _split(address: str) -> SplitResult:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        known = parts.scheme in _WEB or (parts.scheme in ("", "ray") and parts.port)
+        if known and parts.hostname and parts.port != 0 and " " not in address:
+            return parts
+    raise InputError(
+        f'"{address}" is no address of a Ray cluster.',
+        "Give its dashboard, as http://HOST:8265. HOST:6379 works from one of its nodes, and "
+        "ray://HOST:10001 with Ray's client.",
+    )
+
+
+def _check_reachable(address: str, parts: SplitResult) -> None:
     """Ray retries a dead address for minutes."""
     try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        host, port = parts.hostname, parts.port
-    except ValueError:
-        parts, host, port = urlsplit(""), None, None
-    if parts.scheme not in ("", "ray") or not host or not port:
-        raise InputError(
-            f'"{address}" is no address of a Ray cluster.',
-            "Give HOST:PORT from one of its nodes (port 6379 by default), or ray://HOST:PORT "
-            "(10001) from anywhere. The dashboard's http:// address will not do.",
-        )
-    try:
-        socket.create_connection((host, port), timeout=5).close()
+        socket.create_connection((parts.hostname, parts.port or 0), timeout=5).close()
     except OSError as error:
         raise ClusterError(
             f"nothing answers at {address}: {error.strerror or error}.",
@@ -38,16 +53,15 @@ def check_reachable(address: str) -> None:
         ) from error
 
 
-def connect(address: str) -> RpcClient:
-    if address != "auto":
-        check_reachable(address)
-    # Now and then gRPC aborts in the head's fork, and the next client is served as usual.
-    with contextlib.suppress(ClientServerDied):
-        return _connect(address)
-    return _connect(address)
+def _gateway(address: str) -> RpcClient:
+    # Late, since other addresses need no HTTP library.
+    from bireme_launcher.cluster.remote.jobs_api.dashboard import Dashboard
+    from bireme_launcher.cluster.remote.jobs_api.tunnel import Tunnel
+
+    return Tunnel(address, Dashboard(address, address, None), lambda: None)
 
 
-def _connect(address: str) -> RpcClient:
+def _driver(address: str) -> RpcClient:
     ours, theirs = socket.socketpair()
     # It stays open for as long as the client may call `why_gone`.
     log = tempfile.TemporaryFile()  # noqa: SIM115
@@ -77,12 +91,16 @@ def _connect(address: str) -> RpcClient:
         errors = re.findall(r"(?m)^\[[^]]* [CE] \d+ \d+\] \S+ (.{1,200})", tail)
         return f"the connection to {address} ended" + (f" ({errors[-1]})" if errors else "")
 
-    client = RpcClient(ours, why_gone)
+    return RpcClient(ours, why_gone)
+
+
+def _greeted(address: str, client: RpcClient) -> RpcClient:
     try:
         client.ask(Connect())
     except BaseException as error:
         client.close()
         if isinstance(error, NodeLost):
-            raise ClusterError(f"cannot connect to {address}: {error.message}.") from error
+            why = error.message.removeprefix(f"the connection to {address} ended: ")
+            raise ClusterError(f"cannot connect to {address}: {why}.") from error
         raise
     return client

@@ -1,12 +1,13 @@
 """The process that is one command's Ray driver on a remote cluster."""
 
+import functools
 import importlib.util
 import os
 import re
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import bireme_jobs
 import bireme_launcher
@@ -15,6 +16,7 @@ from bireme_launcher.cluster import ray_private, rpc
 from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect
 from bireme_launcher.protocol.calls import Service
 
+NAMESPACE = "bireme"
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Under `uv run`, Ray would upload the current folder.
@@ -53,11 +55,12 @@ def explain(address: str, error: BaseException) -> ClusterError:
             )
         return ClusterError(
             f"the cluster at {address} runs other versions: {told}.",
-            "Install Bireme beside the same Ray and Python as the cluster's.",
+            "Use its dashboard, where versions need not match: --address http://HOST:8265",
         )
     return ClusterError(
         f"cannot connect to Ray at {address}: {' '.join(str(error).split())[:300]}",
-        "HOST:PORT takes the head's port (6379 by default), and ray://HOST:PORT its client port.",
+        "HOST:PORT takes the head's port (6379 by default), http://HOST:PORT the dashboard's "
+        "(8265), and ray://HOST:PORT the client's (10001).",
     )
 
 
@@ -66,13 +69,39 @@ def _check_on_a_node(address: str) -> None:
     if not any(map(os.path.exists, ray_private.raylet_sockets(address))):
         raise ClusterError(
             f"this machine is not a node of the cluster at {address}.",
-            "From outside, use its client port: --address ray://HOST:10001",
+            "From outside, use its dashboard: --address http://HOST:8265",
         )
 
 
+def _join(address: str) -> None:
+    if address.startswith("ray://") and not importlib.util.find_spec("grpc"):
+        raise ClusterError("ray:// addresses need Ray's client.", 'Run: pip install "ray[client]"')
+    import ray
+
+    try:
+        if not address.startswith("ray://") and address != "auto":
+            _check_on_a_node(address)
+        ray.init(
+            address,
+            namespace=NAMESPACE,
+            log_to_driver=False,
+            # Nodes have Ray, but not us.
+            runtime_env={
+                "py_modules": [bireme_jobs.__path__[0], bireme_launcher.__path__[0]],
+                "excludes": ["__pycache__"],
+            },
+        )
+    except ClusterError:
+        raise
+    except Exception as error:
+        raise explain(address, error) from error
+
+
 class Driver(Service):
-    def __init__(self, address: str) -> None:
-        self._address = address
+    """`join` connects this process to Ray."""
+
+    def __init__(self, join: Callable[[], None]) -> None:
+        self._join = join
         self._parts: tuple[Service, ...] = ()
 
     def parts(self) -> Sequence[Service]:
@@ -80,29 +109,7 @@ class Driver(Service):
 
     @Connect.handler
     def _connect(self, call: Connect) -> None:
-        if self._address.startswith("ray://") and not importlib.util.find_spec("grpc"):
-            raise ClusterError(
-                "ray:// addresses need Ray's client.", 'Run: pip install "ray[client]"'
-            )
-        import ray
-
-        try:
-            if not self._address.startswith("ray://") and self._address != "auto":
-                _check_on_a_node(self._address)
-            ray.init(
-                self._address,
-                namespace="bireme",
-                log_to_driver=False,
-                # Nodes have Ray, but not us.
-                runtime_env={
-                    "py_modules": [bireme_jobs.__path__[0], bireme_launcher.__path__[0]],
-                    "excludes": ["__pycache__"],
-                },
-            )
-        except ClusterError:
-            raise
-        except Exception as error:
-            raise explain(self._address, error) from error
+        self._join()
         from bireme_launcher.cluster.ray_cluster import RayCluster
         from bireme_launcher.cluster.remote.hosted_runs import HostedRuns
         from bireme_launcher.cluster.remote.visits import Visits
@@ -116,18 +123,28 @@ class Driver(Service):
             ray.shutdown()
 
 
-def main() -> None:
-    if os.fork():  # so that nobody has to reap it
-        os._exit(0)
+def set_environment() -> None:
+    """Before Ray is imported."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    connection = socket.socket(fileno=int(sys.argv[2]))
-    connection.set_inheritable(False)
-    driver = Driver(sys.argv[1])
+
+
+def serve(connection: socket.socket, join: Callable[[], None]) -> None:
+    """Answer one command, and then end this process."""
+    driver = Driver(join)
     # Cut off from its cluster, Ray would keep us for minutes after the command has gone.
     rpc.serve(connection, driver, on_hangup=threading.Timer(20, os._exit, [1]).start)
     driver.disconnect()
     os._exit(0)
+
+
+def main() -> None:
+    if os.fork():  # so that nobody has to reap it
+        os._exit(0)
+    set_environment()
+    connection = socket.socket(fileno=int(sys.argv[2]))
+    connection.set_inheritable(False)
+    serve(connection, functools.partial(_join, sys.argv[1]))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -27,6 +28,9 @@ from bireme_launcher.workspace.files import Files
 
 # Ctrl-C reaches the head between two surveys.
 _SURVEY = 0.3
+# The rest between two surveys is this share of the time so far, up to a limit. A short run is
+# followed closely, and a long one does not keep the head busy all night.
+_REST, _LONGEST_REST = 0.01, 1.0
 
 
 class RemoteRunner(Runner):
@@ -99,8 +103,9 @@ class RemoteRunner(Runner):
 
         try:
             self._start(route, request, lambda work: route.insist(work, watcher.outage))
+            began = time.monotonic()
             while route.insist(follow, watcher.outage):
-                pass
+                _rest(min(_LONGEST_REST, _REST * (time.monotonic() - began)), stop)
         except GaveUp as error:
             self._abandon()
             result = read_result(entry, alive=True)
@@ -144,6 +149,12 @@ class RemoteRunner(Runner):
         if self._tether:
             self._tether.pull()
         self._tether, self._name = None, _new_name()
+
+
+def _rest(seconds: float, stop: StopRequest) -> None:
+    until = time.monotonic() + seconds
+    while not stop.requested and (left := until - time.monotonic()) > 0:
+        time.sleep(min(left, 0.05))
 
 
 def _new_name() -> str:
