@@ -265,7 +265,7 @@ def test_quick_commands_import_no_ray(bireme, tmp_path, words):
     [
         (["run", "--json"], "JOB"),
         (["run", "missing.yaml", "--json"], "missing.yaml"),
-        (["run", "job.yaml", "--json", "--address", "http://127.0.0.1:8265"], "no address"),
+        (["run", "job.yaml", "--json", "--address", "ftp://127.0.0.1:8265"], "no address"),
         (["run", "job.yaml", "--json", "--repo", "."], "--commit"),
         (["status", "../..", "--json"], "nothing with the ID"),
         (["cluster", "up", "--idle", "soon", "--json"], "soon"),

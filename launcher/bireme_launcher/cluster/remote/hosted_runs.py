@@ -20,6 +20,8 @@ class HostedRuns(Service):
         def find() -> Any:
             # The head outlives the other nodes, and no autoscaler takes it away.
             options = {"lifetime": "detached", "resources": {HEAD: 0.001}, "get_if_exists": True}
-            return self._actor.options(name=call.name, **options).remote().serve
+            actor = self._actor.options(name=call.name, **options).remote()
+            # On older Rays a method does not keep its handle alive.
+            return lambda call: actor.serve.remote(call)
 
         return self._targets.send(call.name, find, call.call)

@@ -38,7 +38,7 @@ def main(address: str, actor: str) -> None:
     from bireme_launcher.cluster.remote import calls, connection
     from bireme_launcher.protocol.calls import wait_for
 
-    until = time.monotonic() + _TRIES_FOR
+    until, pause = time.monotonic() + _TRIES_FOR, 2.0
     while time.monotonic() < until:
         with (
             contextlib.suppress(ClusterError),
@@ -46,7 +46,8 @@ def main(address: str, actor: str) -> None:
         ):
             wait_for(to.submit(calls.ToController(actor, calls.Retire())), 60)
             return
-        time.sleep(2)
+        time.sleep(pause)
+        pause = min(pause * 1.2, 30)  # each try may start a job there
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ HEAD = "node:__internal_head__"
 
 
 class Targets:
-    """Ray's handles, each found once and forgotten when it fails."""
+    """Functions that start a call in Ray, each found once and forgotten when it fails."""
 
     def __init__(self) -> None:
         self._found: dict[object, Any] = {}
@@ -26,7 +26,7 @@ class Targets:
     def send(self, key: object, find: Callable[[], Any], *arguments: object) -> Any:
         try:
             self._found[key] = target = self._found.get(key) or find()
-            return answer(target.remote(*arguments))
+            return answer(target(*arguments))
         except BiremeError:
             raise
         except Exception as error:
@@ -34,7 +34,8 @@ class Targets:
             if isinstance(classify(error), InternalError) and not isinstance(error, RayError):
                 raise
             self._found.pop(key, None)
-            why = f"the cluster does not answer: {type(error).__name__}."
+            said = str(error).strip().partition("\n")[0][:200].rstrip(".")
+            why = f"the cluster does not answer: {type(error).__name__}: {said}."
             raise calls.Unreachable(why) from error
 
 
@@ -47,7 +48,7 @@ class Visits(Service):
         alive = [node for node in ray.nodes() if node["Alive"]]
         for node in (node for test in tests for node in alive if test(node)):
             strategy = NodeAffinitySchedulingStrategy(node["NodeID"], False)
-            return self._visit.options(scheduling_strategy=strategy)
+            return self._visit.options(scheduling_strategy=strategy).remote
         raise calls.Unreachable(f"{name} is not in the cluster.")
 
     @calls.ToRunFolder.handler

@@ -127,8 +127,10 @@ class Dashboard:
             return None
         if response.status_code != 200:
             last = response.text.strip().rpartition("\n")[2][:200]
-            raise ClusterError(f"the dashboard answers {method} {path} with {response.status_code}"
-                               f" {response.reason}: {last}")
+            raise ClusterError(
+                f"the dashboard answers {method} {path} with {response.status_code}"
+                f" {response.reason}: {last}"
+            )
         return response
 
     def _read(self, path: str) -> dict[str, Any] | None:
