@@ -55,10 +55,17 @@ def _check_reachable(address: str, parts: SplitResult) -> None:
 
 def _gateway(address: str) -> RpcClient:
     # Late, since other addresses need no HTTP library.
+    from bireme_launcher.cluster.remote.jobs_api.client import GatewayClient
     from bireme_launcher.cluster.remote.jobs_api.dashboard import Dashboard
-    from bireme_launcher.cluster.remote.jobs_api.tunnel import Tunnel
+    from bireme_launcher.cluster.ssh.access import open_access
 
-    return Tunnel(address, Dashboard(address, address, None), lambda: None)
+    with contextlib.ExitStack() as opened:
+        url, token = address, None
+        if access := open_access(address):
+            opened.callback(access.close)
+            url, token = access.url, access.token
+        dashboard = opened.enter_context(contextlib.closing(Dashboard(address, url, token)))
+        return GatewayClient(address, dashboard, opened)
 
 
 def _driver(address: str) -> RpcClient:

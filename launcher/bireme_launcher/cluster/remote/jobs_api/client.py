@@ -10,7 +10,6 @@ import socket
 import threading
 import time
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
 import bireme_jobs
@@ -29,11 +28,11 @@ _ASK_STATE = 1.0
 _GOODBYE = 2.0
 
 
-class Tunnel(RpcClient):
-    """Any fault closes it, and `release` is then called."""
+class GatewayClient(RpcClient):
+    """Any fault closes it. Once it has started, it closes what `opened` holds when it ends."""
 
-    def __init__(self, address: str, dashboard: Dashboard, release: Callable[[], None]) -> None:
-        self._dashboard, self._release = dashboard, release
+    def __init__(self, address: str, dashboard: Dashboard, opened: contextlib.ExitStack) -> None:
+        self._dashboard = dashboard
         self._name = f"bireme-{os.urandom(8).hex()}"
         self._seal = Seal(os.urandom(32))
         self._received = self._uploads = 0
@@ -41,6 +40,7 @@ class Tunnel(RpcClient):
         self._moved, self._over = threading.Event(), threading.Event()
         self._why = "we closed it"
         self._start_gateway()
+        self._opened = opened.pop_all()
         ours, self._socket = socket.socketpair()
         self._sender = threading.Thread(target=self._send, daemon=True)
         self._sender.start()
@@ -84,8 +84,7 @@ class Tunnel(RpcClient):
             self._break(error.message)
         finally:
             self._break(self._why)
-            self._dashboard.close()
-            self._release()
+            self._opened.close()
 
     def _receive(self) -> None:
         pause, asked = _SOONEST, time.monotonic()
