@@ -1,7 +1,11 @@
 import json
 import os
+from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
+from bireme_launcher.cluster import ray_versions
 from bireme_launcher.cluster.local.gpus import GpuLedger
 from support.cli import wait_until, write_job
 from support.processes import descendants, marked, resident_bytes, stubborn_job
@@ -117,6 +121,8 @@ def test_another_install_replaces_an_idle_cluster_and_keeps_its_size(fresh_birem
 
 
 def test_the_cluster_wants_its_token(bireme, tmp_path):
+    if not ray_versions.checks_token(version("ray")):
+        pytest.skip("this Ray has no token")
     address = cluster(bireme)["address"]
     quiet = {"RAY_AUTH_TOKEN": "a guess", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     error = bireme.run(write_job(tmp_path, NO_OP), "--address", address, env=quiet, code=3)["error"]

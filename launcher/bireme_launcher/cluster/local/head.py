@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 
 from bireme_launcher.cluster import ray_private
+from bireme_launcher.cluster.hosts import GPU_TYPE
 from bireme_launcher.cluster.local.machine import Machine
 
 # Read when Ray is imported, and inherited by its daemons and workers.
@@ -48,6 +49,7 @@ class Head:
         self._node = ray_private.start_quiet_head(
             num_cpus=machine.cpus,
             num_gpus=len(machine.gpus),
+            resources={GPU_TYPE + name: 1 for name in machine.gpu_types},
             memory=machine.memory,
             object_store_memory=80 << 20,
             # Ray opens its folder to everybody, so it gets one inside ours.
