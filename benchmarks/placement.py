@@ -51,7 +51,9 @@ class ByHand(ClickModel):
 
 
 def placed_model():
-    stand_in = mock.patch.multiple(Torch, gpu_count=lambda _: 1, device=lambda _, number: GPU)
+    stand_in = mock.patch.multiple(
+        Torch, gpu_count=lambda _: 1, device=lambda _, number: GPU, make_current=mock.Mock()
+    )
     with contextlib.nullcontext() if REAL else stand_in:
         model = bireme_worker.place(ClickModel(), {"tables": "cpu"})
     # With a real GPU the tables are on another device than their caller, and take no short cut.
