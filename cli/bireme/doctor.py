@@ -14,7 +14,11 @@ from typing import Literal
 from bireme.views.terminal.text import size
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.jobfile import loader
+from bireme_jobs.plan import Autoscaler, NodeType
+from bireme_jobs.wording import counted
 from bireme_launcher.client.launcher import Launcher
+from bireme_launcher.client.preview import autoscaler_of
+from bireme_launcher.cluster import ray_versions
 from bireme_launcher.node import gpu_usage
 from bireme_launcher.store.entry import Entry, home
 from bireme_launcher.store.private import private_folder
@@ -75,6 +79,24 @@ def _gpus() -> Check:
     return Check("GPUs", "ok", f"{names}; driver {gpu_usage.driver_version()}{limit}")
 
 
+def _autoscaler(autoscaler: Autoscaler) -> Check:
+    if autoscaler.failure:
+        return Check("autoscaler", "warning", f"it failed to start {autoscaler.failure}")
+    if autoscaler.node_types is None:
+        return Check("autoscaler", "ok", "jobs ask it for nodes; Ray does not tell of which types")
+    types = ", ".join(map(_node_type, autoscaler.node_types))
+    return Check("autoscaler", "ok", f"up to {counted(autoscaler.most, 'node')}: {types}")
+
+
+def _node_type(kind: NodeType) -> str:
+    total = kind.total
+    has = [counted(total.cpus, "CPU")]
+    has += [counted(total.gpus, " ".join((*kind.gpu_types, "GPU")))] if total.gpus else []
+    # Ray gives every live node a resource that names it.
+    has += [f"{n:g} of {name}" for name, n in total.custom.items() if not name.startswith("node:")]
+    return f"{kind.name} ({', '.join(has)}; at most {kind.most})"
+
+
 def _cluster(address: str | None) -> Iterator[Check]:
     """A real job, with one replica on each node, proves the whole path."""
     with Launcher(address) as launcher, tempfile.TemporaryDirectory() as folder:
@@ -83,6 +105,17 @@ def _cluster(address: str | None) -> Iterator[Check]:
         cpus = sum(node.total.cpus for node in nodes)
         sizes = f"nodes: {len(nodes)}, CPUs: {cpus:g}, GPUs: {gpus:g}"
         yield Check("cluster", "ok", f"{launcher.address or 'local'}; {sizes}")
+        if not launcher.address and (warning := ray_versions.open_to_others(version("ray"))):
+            yield Check("privacy", "warning", warning)
+        if autoscaler := autoscaler_of(launcher):
+            yield _autoscaler(autoscaler)
+        if not nodes:
+            why = "not run: the head offers no CPUs, and no worker is up"
+            if autoscaler:
+                yield Check("test job", "warning", f"{why}; the first job will start one")
+            else:
+                yield Check("test job", "failed", why)
+            return
         probe = {"command": "nice", "replicas": len(nodes), "spread": True}
         document = {"name": "doctor", "timeout": "1m", "roles": {"probe": probe}}
         entry = Entry.create("run", "doctor", launcher.address)

@@ -1,7 +1,7 @@
 """Who runs where, with which GPUs, ports and variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bireme_jobs.spec import Command
 
@@ -11,6 +11,8 @@ class Amounts:
     cpus: float = 0.0
     gpus: float = 0.0
     memory: int = 0
+    # Ray's custom resources, by name. Left out of the hash, since a dict has none.
+    custom: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,34 @@ class Node:
     total: Amounts
     free: Amounts
     gpu_types: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NodeType:
+    """A kind of node that an autoscaler can start, as far as its configuration describes it."""
+
+    name: str
+    total: Amounts
+    gpu_types: tuple[str, ...]
+    most: int
+
+
+@dataclass(frozen=True)
+class Autoscaler:
+    """What is known of a cluster's autoscaler, and what it is doing now."""
+
+    # With the head, if jobs may run there. None where Ray does not tell, as under KubeRay.
+    node_types: tuple[NodeType, ...] | None = None
+    # Of all those types together.
+    most: int = 0
+    # It changes each time that the autoscaler has looked at the cluster.
+    round: float = 0
+    # Nodes that are on their way, for whatever job.
+    starting: int = 0
+    # Why a node could not be started, if that has just happened.
+    failure: str | None = None
+    # The placement groups that it says it cannot provide for. Only its second version says so.
+    declined: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

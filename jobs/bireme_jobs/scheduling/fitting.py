@@ -5,7 +5,7 @@ answer for nearly every job; it backtracks only when that leaves replicas over.
 """
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,12 +18,42 @@ _PATIENCE = 20_000
 Counts = tuple[int, ...]
 
 
+# GPUs first: they are what is usually short. Any other part is the name of a custom resource
+# behind CUSTOM, so that each part is also its key under `resources`.
+STANDARD = ("gpus", "cpus", "memory")
+CUSTOM = "custom."
+
+
 class Size(NamedTuple):
-    """CPUs and GPUs in steps, memory in bytes."""
+    """Memory in bytes, and all else in steps."""
 
     cpus: int
     gpus: int
     memory: int
+    # (part, amount) in order, with none that is zero.
+    custom: tuple[tuple[str, int], ...] = ()
+
+    @staticmethod
+    def having(amounts: Mapping[str, int]) -> "Size":
+        custom = sorted(item for item in amounts.items() if item[1] and item[0] not in STANDARD)
+        cpus, gpus, memory = (amounts.get(part, 0) for part in ("cpus", "gpus", "memory"))
+        return Size(cpus, gpus, memory, tuple(custom))
+
+    def of(self, part: str) -> int:
+        amount: int = getattr(self, part) if part in STANDARD else dict(self.custom).get(part, 0)
+        return amount
+
+    def amounts(self) -> dict[str, int]:
+        """The parts that it has."""
+        standard = [(part, self.of(part)) for part in STANDARD]
+        return {part: amount for part, amount in (*standard, *self.custom) if amount}
+
+    def changed(self, part: str, amount: int) -> "Size":
+        return Size.having(self.amounts() | {part: amount})
+
+
+def parts(sizes: Iterable[Size]) -> list[str]:
+    return [*STANDARD, *sorted({part for size in sizes for part, _ in size.custom})]
 
 
 @dataclass(frozen=True)
@@ -43,15 +73,22 @@ class Room:
 def load(demands: Sequence[Demand], counts: Counts) -> Size:
     """What these replicas reserve on one node."""
     pairs = list(zip(demands, counts, strict=True))
+    custom: dict[str, int] = {}
+    for demand, count in pairs:
+        for part, amount in demand.size.custom if count else ():
+            custom[part] = custom.get(part, 0) + amount * count
     return Size(
         sum(demand.size.cpus * count for demand, count in pairs),
         share_out([(demand.size.gpus, count) for demand, count in pairs])[1],
         sum(demand.size.memory * count for demand, count in pairs),
+        # Ray counts some of these as devices, and grants a part of one, or whole ones.
+        tuple((p, n if n < WHOLE else -(-n // WHOLE) * WHOLE) for p, n in sorted(custom.items())),
     )
 
 
 def within(size: Size, room: Size) -> bool:
-    return size.cpus <= room.cpus and size.gpus <= room.gpus and size.memory <= room.memory
+    enough = size.cpus <= room.cpus and size.gpus <= room.gpus and size.memory <= room.memory
+    return enough and all(amount <= room.of(part) for part, amount in size.custom)
 
 
 def capacity(demand: Demand, room: Room) -> int:
@@ -59,7 +96,7 @@ def capacity(demand: Demand, room: Room) -> int:
     if demand.gpu_type and demand.gpu_type not in room.gpu_types:
         return 0
     limits = [1 if demand.spread else demand.replicas]
-    limits += [has // needs for has, needs in zip(room.size, demand.size, strict=True) if needs]
+    limits += [room.size.of(part) // needs for part, needs in demand.size.amounts().items()]
     if 0 < demand.size.gpus < WHOLE < room.size.gpus:
         limits.append(room.size.gpus // WHOLE * (WHOLE // demand.size.gpus))
     return min(limits)
@@ -77,12 +114,15 @@ def fit(
         ):
             return {rooms.index(room): everything}
 
-    total = [max(1, sum(room.size[part] for room in rooms)) for part in range(3)]
+    total = {
+        part: max(1, sum(room.size.of(part) for room in rooms))
+        for part in parts(demand.size for demand in demands)
+    }
 
     def awkwardness(role: int) -> tuple[bool, bool, float]:
         demand = demands[role]
-        share = max(needs / has for needs, has in zip(demand.size, total, strict=True))
-        return bool(demand.gpu_type), demand.size.gpus > 0, share
+        share = max(demand.size.of(part) / has for part, has in total.items())
+        return bool(demand.gpu_type or demand.size.custom), demand.size.gpus > 0, share
 
     roles = sorted(range(len(demands)), key=awkwardness, reverse=True)
     ordered = [demands[role] for role in roles]
@@ -116,13 +156,16 @@ class _Search:
         self.demands = demands
         self.rooms = rooms
         self.capacities = capacities
+        wanted = parts(demand.size for demand in demands)
+        # For each part, what a replica of each role needs.
+        self.needs = [[demand.size.of(part) for demand in demands] for part in wanted]
         # From each node on: the most replicas of each role, and all resources.
         self.seats = [[0] * len(demands)]
-        self.resources = [[0, 0, 0]]
+        self.resources = [[0] * len(wanted)]
         for room, counts in zip(reversed(rooms), reversed(capacities), strict=True):
             self.seats.append([a + b for a, b in zip(self.seats[-1], counts, strict=True)])
             self.resources.append(
-                [a + b for a, b in zip(self.resources[-1], room.size, strict=True)]
+                [a + room.size.of(b) for a, b in zip(self.resources[-1], wanted, strict=True)]
             )
         self.seats.reverse()
         self.resources.reverse()
@@ -153,8 +196,8 @@ class _Search:
 
     def may_fit(self, node: int, left: Counts) -> bool:
         return all(a <= b for a, b in zip(left, self.seats[node], strict=True)) and all(
-            sum(d.size[part] * count for d, count in zip(self.demands, left, strict=True)) <= has
-            for part, has in enumerate(self.resources[node])
+            sum(each * count for each, count in zip(needs, left, strict=True)) <= has
+            for needs, has in zip(self.needs, self.resources[node], strict=True)
         )
 
     def fillings(self, node: int, left: Counts, begun: Counts = ()) -> Iterator[Counts]:
@@ -193,5 +236,5 @@ class _Search:
         room = self.rooms[node]
         if more[role] > self.capacities[node][role] or not _holds(self.demands, more, room):
             return None
-        used = zip(load(self.demands, more), room.size, strict=True)
-        return max((needs / has for needs, has in used if has), default=0), node, more
+        used = load(self.demands, more).amounts().items()
+        return max((needs / room.size.of(part) for part, needs in used), default=0), node, more

@@ -1,16 +1,15 @@
 """Why a job does not fit, and what would."""
 
+import json
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.scheduling.fitting import Demand, Room, Size, capacity, fit
+from bireme_jobs.scheduling.fitting import CUSTOM, Demand, Room, capacity, fit, parts
 from bireme_jobs.scheduling.shares import WHOLE
 from bireme_jobs.spec import JobSpec
-from bireme_jobs.wording import counted, listing
-
-# GPUs first: they are what is usually short.
-_PARTS = ("gpus", "cpus", "memory")
+from bireme_jobs.wording import counted, listing, shorten
 
 
 def _bare(part: str, amount: int) -> str:
@@ -24,13 +23,23 @@ def _bare(part: str, amount: int) -> str:
 def _named(part: str, amount: int, gpu_type: str | None = None) -> str:
     if part == "memory":
         return f"{_bare(part, amount)} of memory"
+    if part.startswith(CUSTOM):
+        return f"{_bare(part, amount)} of {shorten(part.removeprefix(CUSTOM))}"
     noun = "CPU" if part == "cpus" else f"{gpu_type} GPU" if gpu_type else "GPU"
     return counted(amount / WHOLE, noun)
 
 
+def _set(key: str, part: str, amount: int) -> str:
+    name, value = part.removeprefix(CUSTOM), _bare(part, amount)
+    # A dot would divide the key.
+    if "." in name:
+        part, value = "custom", f"{{{json.dumps(name)}: {value}}}"
+    return "--set " + shlex.quote(f"{key}.{part}={value}")
+
+
 def _whole(demand: Demand) -> str:
-    sizes = [(part, getattr(demand.size, part)) for part in _PARTS]
-    return listing([_named(p, n, demand.gpu_type) for p, n in sizes if n] or ["a place"])
+    sizes = demand.size.amounts().items()
+    return listing([_named(part, n, demand.gpu_type) for part, n in sizes] or ["a place"])
 
 
 def _typed(demand: Demand, rooms: Sequence[Room]) -> list[Room]:
@@ -39,17 +48,20 @@ def _typed(demand: Demand, rooms: Sequence[Room]) -> list[Room]:
 
 def _lacking(demand: Demand, rooms: Sequence[Room]) -> Iterator[tuple[str, int, int]]:
     """(part, needed, the most on a node) for each part that no node has enough of."""
-    for part in _PARTS:
-        most = max((getattr(room.size, part) for room in _typed(demand, rooms)), default=0)
-        if getattr(demand.size, part) > most:
-            yield part, getattr(demand.size, part), most
+    for part, needed in demand.size.amounts().items():
+        most = max((room.size.of(part) for room in _typed(demand, rooms)), default=0)
+        if needed > most:
+            yield part, needed, most
 
 
 def explain(
     job: JobSpec, demands: Mapping[str, Demand], setup: Demand, rooms: Sequence[Room]
 ) -> ClusterError:
     if not rooms:
-        return ClusterError("The cluster has no live node.")
+        return ClusterError(
+            "The cluster has no node to run on: its head offers no CPUs, and no worker has joined.",
+            "If workers are on their way, pass --wait-for-nodes.",
+        )
     for name, demand in (("", setup), *demands.items()):
         if not any(capacity(demand, room) for room in rooms):
             key = f"roles.{name}.resources" if name else "setup.resources"
@@ -76,30 +88,37 @@ def _too_large(name: str, key: str, demand: Demand, rooms: Sequence[Room]) -> Cl
         return ClusterError(
             f"{name} needs GPUs of type {demand.gpu_type}; "
             f"the cluster has {listing(types) if types else 'none with a type'}.",
-            f"Try --set {key}.gpu_type={types[0] if types else ''}",
+            f"Try --set {key}.gpu_type={max(types, key=len, default='')}",
         )
+    for part, needed in demand.size.custom:
+        if not any(room.size.of(part) for room in rooms):
+            return ClusterError(
+                f"{name} needs {_named(part, needed)}; no node has that custom resource.",
+                "A node gets one from `ray start --resources`, so the local cluster has none. "
+                f"Try {_set(key, part, 0)}",
+            )
     if lacking := list(_lacking(demand, rooms)):
         needs = listing(_named(part, needed, demand.gpu_type) for part, needed, _ in lacking)
         has = listing(_bare(part, most) for part, _, most in lacking)
-        sets = " ".join(f"--set {key}.{part}={_bare(part, most)}" for part, _, most in lacking)
+        sets = " ".join(_set(key, part, most) for part, _, most in lacking)
         return ClusterError(
             f"{name} needs {needs} on one node; the largest node has {has}.", f"Try {sets}"
         )
     # Each part is there, but on different nodes.
     best = max(_typed(demand, rooms), key=lambda r: (min(r.size.gpus, demand.size.gpus), r.size))
-    short = [(p, has) for p in _PARTS if (has := getattr(best.size, p)) < getattr(demand.size, p)]
+    short = [(p, best.size.of(p)) for p, n in demand.size.amounts().items() if best.size.of(p) < n]
     return ClusterError(
         f"{name} needs {_whole(demand)} on one node; the closest node has only "
         f"{listing(_named(part, has) for part, has in short)}.",
-        "Try " + " ".join(f"--set {key}.{part}={_bare(part, has)}" for part, has in short),
+        "Try " + " ".join(_set(key, part, has) for part, has in short),
     )
 
 
 def _in_all(demands: Mapping[str, Demand], rooms: Sequence[Room], among: str) -> str:
     cluster = f"the nodes{among} have" if among else "the cluster has"
-    for part in _PARTS:
-        each = {name: getattr(d.size, part) * d.replicas for name, d in demands.items()}
-        needed, has = sum(each.values()), sum(getattr(room.size, part) for room in rooms)
+    for part in parts(demand.size for demand in demands.values()):
+        each = {name: d.size.of(part) * d.replicas for name, d in demands.items()}
+        needed, has = sum(each.values()), sum(room.size.of(part) for room in rooms)
         if needed > has:
             users = [name for name, amount in each.items() if amount]
             who = f"{listing(users)} need{'s' if len(users) == 1 else ''}"
@@ -140,7 +159,7 @@ def _advice(job: JobSpec, demands: Mapping[str, Demand], rooms: Sequence[Room]) 
                 failing = middle
         if fitting:
             return f"Try --set roles.{name}.replicas={fitting}"
-    for part in _PARTS:
+    for part in parts(demand.size for demand in demands.values()):
         if sets := _shrunk(demands, rooms, part):
             return f"Try {sets}"
     return "Ask for fewer replicas or resources, or add nodes."
@@ -148,20 +167,20 @@ def _advice(job: JobSpec, demands: Mapping[str, Demand], rooms: Sequence[Room]) 
 
 def _shrunk(demands: Mapping[str, Demand], rooms: Sequence[Room], part: str) -> str | None:
     """The same, smaller amount of one resource for every role that asks for more."""
-    users = [demand for demand in demands.values() if getattr(demand.size, part)]
+    users = [demand for demand in demands.values() if demand.size.of(part)]
     if not users:
         return None
-    amount = sum(getattr(room.size, part) for room in rooms) // sum(d.replicas for d in users)
+    amount = sum(room.size.of(part) for room in rooms) // sum(d.replicas for d in users)
     units = (2**30, 2**20) if part == "memory" else (WHOLE, WHOLE // 100)
     amount = next((amount // unit * unit for unit in units if amount >= unit), 0)
     smaller = {
-        name: replace(demand, size=Size(**demand.size._asdict() | {part: amount}))
+        name: replace(demand, size=demand.size.changed(part, amount))
         for name, demand in demands.items()
-        if getattr(demand.size, part) > amount
+        if demand.size.of(part) > amount
     }
     if not amount or not smaller or not _fits({**demands, **smaller}, rooms):
         return None
-    return " ".join(f"--set roles.{n}.resources.{part}={_bare(part, amount)}" for n in smaller)
+    return " ".join(_set(f"roles.{name}.resources", part, amount) for name in smaller)
 
 
 def waiting_for(bundles: Sequence[Demand], free: Sequence[Room]) -> str:
@@ -180,3 +199,14 @@ def waiting_for(bundles: Sequence[Demand], free: Sequence[Room]) -> str:
             have = "no node has" if not ready else f"{ready} {'has' if ready == 1 else 'have'}"
             return f"{_whole(bundle)} on {nodes}; {have} that free"
     return f"Ray to reserve {counted(len(bundles), 'node')}"
+
+
+def in_all(demands: Sequence[Demand]) -> str:
+    """What a job's replicas take together: "16 GPUs and 32 CPUs"."""
+    gpu_type, *others = {demand.gpu_type for demand in demands if demand.size.gpus} or {None}
+    totals = [
+        _named(part, total, None if others else gpu_type)
+        for part in parts(demand.size for demand in demands)
+        if (total := sum(demand.size.of(part) * demand.replicas for demand in demands))
+    ]
+    return listing(totals or [f"room for {counted(sum(d.replicas for d in demands), 'replica')}"])

@@ -12,21 +12,57 @@ from collections.abc import Mapping, Sequence
 from bireme_jobs.plan import Amounts, Bundle, Node
 
 GPU_TYPE = "accelerator_type:"
+HEAD = "node:__internal_head__"
+# So little that no job misses it.
+_TOKEN = 0.001
 
 Resources = Mapping[str, float]
+
+
+def amounts_in(named: Resources) -> Amounts:
+    custom = {name: amount for name, amount in named.items() if _is_custom(name)}
+    return Amounts(named.get("CPU", 0), named.get("GPU", 0), int(named.get("memory", 0)), custom)
+
+
+def _is_custom(name: str) -> bool:
+    standard = name in ("CPU", "GPU", "memory", "object_store_memory")
+    # NAME_group_ID is a placement group's share of a resource.
+    return not (standard or name.startswith(GPU_TYPE) or "_group_" in name)
+
+
+def gpu_types_in(named: Resources) -> tuple[str, ...]:
+    return tuple(name.removeprefix(GPU_TYPE) for name in named if name.startswith(GPU_TYPE))
 
 
 def resources(bundle: Bundle) -> dict[str, float]:
     # Ray refuses an empty bundle, so every one takes at least a byte of memory. One that
     # takes all of a node's memory then has that node to itself.
-    wanted = _named(bundle.amounts) | {"memory": max(bundle.amounts.memory, 1)}
-    if bundle.gpu_type:
-        wanted[GPU_TYPE + bundle.gpu_type] = 0.001
-    return {name: amount for name, amount in wanted.items() if amount}
+    return {"memory": 1} | _wanted(bundle)
+
+
+def demand(bundle: Bundle, closed_head: Resources | None) -> dict[str, float]:
+    """The bundle for an autoscaler, whose node types may list no memory but do list CPUs."""
+    wanted = _wanted(bundle)
+    return {"CPU": _TOKEN} | wanted if _holds(closed_head or {}, wanted) else wanted
+
+
+def fence(bundles: Sequence[Resources], closed_head: Resources | None) -> list[dict[str, float]]:
+    """A further bundle that takes the head, if one of these could otherwise be put there."""
+    needed = closed_head and any(_holds(closed_head, bundle) for bundle in bundles)
+    return [{HEAD: 0.0001}] if needed else []
+
+
+def _wanted(bundle: Bundle) -> dict[str, float]:
+    wanted = {name: amount for name, amount in _named(bundle.amounts).items() if amount}
+    return wanted | {GPU_TYPE + bundle.gpu_type: _TOKEN} if bundle.gpu_type else wanted
+
+
+def _holds(room: Resources, bundle: Resources) -> bool:
+    return all(amount <= room.get(name, 0) for name, amount in bundle.items())
 
 
 def tied(bundle: Resources, host: str) -> dict[str, float]:
-    return {**bundle, f"node:{host}": 0.001}
+    return {**bundle, f"node:{host}": _TOKEN}
 
 
 def whole_nodes(bundles: Sequence[Resources], nodes: Sequence[Node]) -> list[dict[str, float]]:
@@ -39,7 +75,9 @@ def whole_nodes(bundles: Sequence[Resources], nodes: Sequence[Node]) -> list[dic
             position = (fitting & left).bit_length() - 1
             left ^= 1 << position
             host, size = nodes[position].host, nodes[position].total.memory
-            whole = {**bundles[number], "memory": size}
+            # With some CPU, so that a request for all of a node's CPUs brings another node.
+            token = {"CPU": _TOKEN} if nodes[position].total.cpus else {}
+            whole = {**token, **bundles[number], "memory": size}
             # Left to itself, Ray might find that much memory on a larger node.
             grown[number] = tied(whole, host) if len(sizes) > 1 else whole
             sizes[size] -= 1
@@ -102,7 +140,7 @@ def _first(nodes: int) -> int:
 
 
 def _named(amounts: Amounts) -> dict[str, float]:
-    return {"CPU": amounts.cpus, "GPU": amounts.gpus, "memory": amounts.memory}
+    return {"CPU": amounts.cpus, "GPU": amounts.gpus, "memory": amounts.memory, **amounts.custom}
 
 
 def _has(node: Node, room: Amounts) -> Resources:

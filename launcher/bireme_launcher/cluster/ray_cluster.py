@@ -1,9 +1,10 @@
 """A cluster, as a connected Ray driver sees it: a placement group and an actor a node."""
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +14,8 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from bireme_jobs.errors import BiremeError, InternalError, NodeLost, classify
-from bireme_jobs.plan import Amounts, Node
-from bireme_launcher.cluster import ray_private
-from bireme_launcher.cluster.hosts import GPU_TYPE, free_hosts, resources, tied, whole_nodes
+from bireme_jobs.plan import Autoscaler, Node
+from bireme_launcher.cluster import autoscaler, hosts, ray_private
 from bireme_launcher.cluster.links import AGENT_DIED, GIVEN_UP, Links, Transport
 from bireme_launcher.node.agent import Agent
 from bireme_launcher.protocol import cluster as calls
@@ -48,22 +48,39 @@ class RayAgent(Agent):
 def survey() -> list[Node]:
     free = ray_private.free_resources()
     return [
-        Node(
-            id=node["NodeID"],
-            host=node["NodeManagerAddress"],
-            total=_amounts(node["Resources"]),
-            free=_amounts(free.get(node["NodeID"], {})),
-            gpu_types=tuple(
-                k[len(GPU_TYPE) :] for k in node["Resources"] if k.startswith(GPU_TYPE)
-            ),
-        )
-        for node in sorted(ray.nodes(), key=lambda n: (n["NodeManagerAddress"], n["NodeID"]))
-        if node["Alive"]
+        _node(node, free.get(node["NodeID"], {}))
+        for node in sorted(_alive(), key=lambda n: (n["NodeManagerAddress"], n["NodeID"]))
+        if not _is_closed_head(node)
     ]
 
 
-def _amounts(named: Mapping[str, float]) -> Amounts:
-    return Amounts(named.get("CPU", 0), named.get("GPU", 0), int(named.get("memory", 0)))
+def _find_autoscaler() -> Autoscaler | None:
+    """It must run on the head."""
+    alive = _alive()
+    heads = (_node(n, {}) for n in alive if hosts.HEAD in n["Resources"] and not _is_closed_head(n))
+    return autoscaler.find(ray.get_runtime_context().gcs_address, next(heads, None), len(alive))
+
+
+def _alive() -> list[Any]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def _is_closed_head(node: Any) -> bool:
+    """`ray start --head --num-cpus=0` is how its owner keeps work off it."""
+    return hosts.HEAD in node["Resources"] and not node["Resources"].get("CPU")
+
+
+def _node(node: Any, free: hosts.Resources) -> Node:
+    total = node["Resources"]
+    sizes = hosts.amounts_in(total), hosts.amounts_in(free)
+    return Node(node["NodeID"], node["NodeManagerAddress"], *sizes, hosts.gpu_types_in(total))
+
+
+def _on_the_head(function: Callable[[], R]) -> R:
+    # On a worker, each such task would put off the time when the autoscaler stops that node.
+    task = ray.remote(function).options(num_cpus=0, resources={hosts.HEAD: 0.001})
+    found: R = answer(task.remote())
+    return found
 
 
 def answer(reference: Any, wait: float | None = None) -> Any:
@@ -132,6 +149,7 @@ class RayCluster(Service):
 
     def __init__(self) -> None:
         self._reservations: dict[str, Reservation] = {}
+        self._requests: dict[str, Any] = {}
         self._agent: Any = ray.remote(**AGENT_OPTIONS)(RayAgent)
         self._client = ray.util.client.ray.is_connected()
 
@@ -155,11 +173,38 @@ class RayCluster(Service):
 
     @calls.ListNodes.handler
     def _list_nodes(self, call: calls.ListNodes) -> Sequence[Node]:
-        if not self._client:
-            return survey()
         # Ray's client has no call for what is free on each node.
-        nodes: list[Node] = answer(ray.remote(survey).options(num_cpus=0).remote())
-        return nodes
+        return _on_the_head(survey) if self._client else survey()
+
+    @functools.cached_property
+    def _head(self) -> Any:
+        return next(node for node in _alive() if hosts.HEAD in node["Resources"])
+
+    @property
+    def _closed_head(self) -> hosts.Resources | None:
+        return self._head["Resources"] if _is_closed_head(self._head) else None
+
+    @calls.FindAutoscaler.handler
+    def _autoscaler(self, call: calls.FindAutoscaler) -> Autoscaler | None:
+        # A controller is on the head already. A driver may spell the cluster's address otherwise.
+        context = None if self._client else ray.get_runtime_context()
+        if context and context.get_actor_id() and context.get_node_id() == self._head["NodeID"]:
+            return _find_autoscaler()
+        return _on_the_head(_find_autoscaler)
+
+    @calls.RequestNodes.handler
+    def _request_nodes(self, call: calls.RequestNodes) -> str:
+        bundles = [hosts.demand(bundle, self._closed_head) for bundle in call.group.bundles]
+        strategy = "STRICT_SPREAD" if call.group.spread else "PACK"
+        group = ray.util.placement_group(bundles, strategy=strategy)
+        name: str = group.id.hex()
+        self._requests[name] = group
+        return name
+
+    @calls.IsMet.handler
+    def _is_met(self, call: calls.IsMet) -> bool:
+        state: str = ray.util.placement_group_table(self._requests[call.request])["state"]
+        return state == "CREATED"
 
     @Reserve.handler
     def _reserve(self, call: Reserve) -> str:
@@ -189,21 +234,24 @@ class RayCluster(Service):
 
         Ray places bundles greedily, and can give away the only node that suits a later one.
         """
-        if len(held.request.bundles) < 2 or held.request.exclusive:
+        if held.group.bundle_count < 2 or held.request.exclusive:
             return
-        bundles = [resources(bundle) for bundle in held.request.bundles]
-        hosts = free_hosts(bundles, self._list_nodes(calls.ListNodes()))
-        if hosts != held.hosts and not held.group.wait(1):
+        bundles = [hosts.resources(bundle) for bundle in held.request.bundles]
+        free = hosts.free_hosts(bundles, self._list_nodes(calls.ListNodes()))
+        if free != held.hosts and not held.group.wait(1):
             ray.util.remove_placement_group(held.group)
-            bundles = list(map(tied, bundles, hosts)) or bundles
-            held.group = ray.util.placement_group(bundles, strategy="STRICT_SPREAD")
-            held.hosts = hosts
+            held.group = self._spread(list(map(hosts.tied, bundles, free)) or bundles)
+            held.hosts = free
 
     def _group(self, request: Reserve) -> Any:
-        bundles = [resources(bundle) for bundle in request.bundles]
+        bundles = [hosts.resources(bundle) for bundle in request.bundles]
         if request.exclusive:
-            bundles = whole_nodes(bundles, self._list_nodes(calls.ListNodes()))
-        return ray.util.placement_group(bundles, strategy="STRICT_SPREAD")
+            bundles = hosts.whole_nodes(bundles, self._list_nodes(calls.ListNodes()))
+        return self._spread(bundles)
+
+    def _spread(self, bundles: list[dict[str, float]]) -> Any:
+        fence = hosts.fence(bundles, self._closed_head)
+        return ray.util.placement_group(bundles + fence, strategy="STRICT_SPREAD")
 
     def _new_agent(self, node: int = 0, **options: object) -> Any:
         return self._agent.options(**options).remote(self._lease, node)
@@ -222,17 +270,22 @@ class RayCluster(Service):
     def _release(self, call: calls.Release) -> None:
         if held := self._reservations.pop(call.reservation, None):
             self._retire(held)
+        _remove(self._requests.pop(call.reservation, None))
 
     def _retire(self, held: Reservation) -> None:
         self._close_agents(held)
         # This also kills the actors in it.
-        if held.group:
-            with contextlib.suppress(RayError, ConnectionError):
-                ray.util.remove_placement_group(held.group)
+        _remove(held.group)
 
     def _close_agents(self, held: Reservation) -> list[Any]:
         """The replicas must be dead before their GPUs go to another job. Returns who answered."""
         return [held.agents[node] for node in held.links.close()] if held.links else []
+
+
+def _remove(group: Any) -> None:
+    if group:
+        with contextlib.suppress(RayError, ConnectionError):
+            ray.util.remove_placement_group(group)
 
 
 def _died(error: BaseException) -> bool:

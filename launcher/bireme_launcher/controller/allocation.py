@@ -1,14 +1,17 @@
 """A job's place on a cluster, which several runs in a row may use."""
 
 import contextlib
+import time
 from collections.abc import Callable
 
 from bireme_jobs.errors import NodeLost
 from bireme_jobs.plan import Bundle
 from bireme_jobs.scheduling import packing
+from bireme_launcher.controller.waiting import Wait
 from bireme_launcher.protocol.calls import Endpoint, Relay
 from bireme_launcher.protocol.cluster import (
     AwaitGrant,
+    FindAutoscaler,
     ListNodes,
     Release,
     Reserve,
@@ -31,6 +34,8 @@ class Allocation:
         self._exclusive, self._wait_for_nodes = exclusive, wait_for_nodes
         self._name: str | None = None
         self._shape: object = None
+        # Whether the last layout was more than a forecast.
+        self._on_live_nodes = False
         self.bundles: tuple[Bundle, ...] = ()
 
     def lay_out(self, launch: Launch) -> tuple[Bundle, ...]:
@@ -38,8 +43,16 @@ class Allocation:
         if self._name and self._shape == _shape(launch):
             return self.bundles
         self.release()
-        nodes = self._connect().ask(ListNodes(launch.visible_gpus))
-        return packing.pack(launch.job, nodes, wait_for_nodes=self._wait_for_nodes)
+        cluster = self._connect()
+        nodes = cluster.ask(ListNodes(launch.visible_gpus))
+        bundles = packing.on_live_nodes(launch.job, nodes)
+        self._on_live_nodes = bool(bundles)
+        return bundles or packing.pack(
+            launch.job,
+            nodes,
+            wait_for_nodes=self._wait_for_nodes,
+            autoscaler=cluster.ask(FindAutoscaler()),
+        )
 
     def secure(
         self,
@@ -51,20 +64,31 @@ class Allocation:
         """False if the caller gave up first."""
         if self._name and self._shape == _shape(launch):
             return True
-        self._ask_for(launch, bundles)
-        said = None
-        while not self._cluster.ask(AwaitGrant(str(self._name), 1)):
-            if given_up():
-                self.release()
-                return False
-            nodes = self._cluster.ask(ListNodes(launch.visible_gpus))
-            # Room may have come free in another shape than we asked for, or a node may have left.
-            better = packing.pack(launch.job, nodes, wait_for_nodes=self._wait_for_nodes)
-            if better != self.bundles:
-                self._ask_for(launch, better)
-            reason = "a node to itself" if self._exclusive else packing.waiting_for(better, nodes)
-            if reason != said:
-                on_wait(said := reason)
+        if self._on_live_nodes:
+            self._ask_for(launch, bundles)
+        cluster, said, room = self._connect(), None, set[str]()
+        wait = Wait(
+            cluster, launch.job, exclusive=self._exclusive, wait_for_nodes=self._wait_for_nodes
+        )
+        with contextlib.closing(wait):
+            while not (self._name and self._cluster.ask(AwaitGrant(self._name, 1))):
+                if given_up():
+                    self.release()
+                    return False
+                nodes = cluster.ask(ListNodes(launch.visible_gpus))
+                # Room may have come free in another shape than we asked for, or a node have left.
+                better, reason = wait.step(nodes)
+                if reason and reason != said:
+                    on_wait(said := reason)
+                # An exclusive reservation is cut to the nodes that were emptiest when it was made.
+                before, room = room, {node.id for node in wait.open_nodes(nodes)}
+                if not better:
+                    self.release()
+                    time.sleep(1)
+                elif (
+                    not self._name or better != self.bundles or (self._exclusive and room - before)
+                ):
+                    self._ask_for(launch, better)
         self._shape = _shape(launch)
         return True
 

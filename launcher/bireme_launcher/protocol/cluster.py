@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from bireme_jobs.plan import Bundle, Node
+from bireme_jobs.plan import Autoscaler, Bundle, Node
+from bireme_jobs.scheduling.growth import Group
 from bireme_launcher.protocol.calls import Call, R
 
 # A node that hears nothing for this long kills its replicas, since Ray can take minutes to
@@ -15,9 +16,29 @@ LOOPBACK = "127.0.0.1"
 
 
 class ListNodes(Call[Sequence[Node]]):
+    """Those that jobs may run on, which a head that offers no CPUs is not."""
+
     timeout = 120
     # The caller's CUDA_VISIBLE_DEVICES. Only the local cluster heeds it.
     visible_gpus: str | None = None
+
+
+class FindAutoscaler(Call[Autoscaler | None]):
+    timeout = 120
+
+
+class RequestNodes(Call[str]):
+    """Show an autoscaler a demand until `Release`. The answer is the placement group's id."""
+
+    timeout = 120
+    group: Group
+
+
+class IsMet(Call[bool]):
+    """Whether a request has got its room, which it then holds."""
+
+    timeout = 120
+    request: str
 
 
 class Reserve(Call[str]):
@@ -55,4 +76,5 @@ class ToSpool(Call[R]):
 class Release(Call[None]):
     # Cut off from the cluster, Ray retries for minutes; it then frees all that was ours.
     timeout = 3
+    # Or a request for nodes.
     reservation: str

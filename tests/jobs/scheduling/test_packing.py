@@ -1,32 +1,17 @@
 import itertools
 import random
 import re
+import shlex
 from collections import Counter
 from fractions import Fraction
-from pathlib import Path
 
 import pytest
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.jobfile.loader import from_document, with_overrides
-from bireme_jobs.plan import Amounts, Node
+from bireme_jobs.jobfile.loader import with_overrides
+from bireme_jobs.plan import Amounts
 from bireme_jobs.scheduling.packing import copies, pack, waiting_for
-
-GI = 2**30
-
-
-def role(replicas=1, spread=False, **resources):
-    return {"command": "x", "replicas": replicas, "spread": spread, "resources": resources}
-
-
-def job(setup=None, framework=None, **roles):
-    setup = setup and {"command": "x", "resources": setup}
-    return from_document({"roles": roles, "setup": setup, "framework": framework}, Path())
-
-
-def node(cpus=8, gpus=0, memory=16, free=None, kind=None):
-    total = Amounts(cpus, gpus, memory * GI)
-    return Node("id", "host", total, free or total, (kind,) if kind else ())
+from support.scheduling import GI, job, node, role
 
 
 def shape(bundles):
@@ -68,6 +53,24 @@ def test_gpu_types():
     bundles = pack(spec, [node(gpus=2, kind="T4"), node(gpus=2, kind="A100")])
     assert shape(bundles) == [{"a": 1, "b": 1}, {"b": 1, "c": 1}]
     assert [bundle.gpu_type for bundle in bundles] == ["A100", "T4"]
+
+
+def test_custom_resources():
+    spec = job(a=role(3, custom={"TPU": 2}), b=role(3, custom={"disk": 0.5}))
+    bundles = pack(spec, [node(), node(TPU=4), node(TPU=2, disk=2)])
+    assert shape(bundles) == [{"a": 2}, {"a": 1, "b": 3}]
+    assert [b.amounts.custom for b in bundles] == [{"TPU": 4}, {"TPU": 2, "disk": 2}]
+    busy = [node(TPU=4, free=Amounts(custom={"TPU": 2}))]
+    assert waiting_for(bundles[:1], busy) == "4 of TPU on one node; 2 are free"
+    assert copies(job(t=role(custom={"TPU": 2})), [node(TPU=5), node()]) == 2
+
+
+def test_advice_for_a_custom_resource_can_be_typed():
+    for name in ("TPU", "example.com/fpga", "a b"):
+        spec = job(t=role(custom={name: 1}))
+        with pytest.raises(ClusterError, match="no node has that custom resource") as caught:
+            pack(spec, [node()])
+        assert pack(with_overrides(spec, shlex.split(caught.value.hint)[-1:]), [node()])
 
 
 def test_what_is_free_now_comes_before_the_fewest_nodes():
@@ -119,6 +122,18 @@ def test_waiting_for_an_autoscaler():
             [node(gpus=1, kind="T4")],
             "t needs GPUs of type H100; the cluster has T4.",
             "roles.t.resources.gpu_type=T4",
+        ),
+        (
+            job(t=role(custom={"TPU": 8})),
+            [node(TPU=4)],
+            "t needs 8 of TPU on one node; the largest node has 4.",
+            "roles.t.resources.custom.TPU=4",
+        ),
+        (
+            job(t=role(3, custom={"TPU": 4})),
+            [node(TPU=4)] * 2,
+            "t needs 12 of TPU in all; the cluster has 8.",
+            "roles.t.replicas=2",
         ),
         (
             job(setup={"cpus": 9}, t=role()),
@@ -189,6 +204,8 @@ def holds(spec, names, amounts, gpu_types):
         return False
     if sum(w.cpus for w in wants) > amounts.cpus or sum(w.memory for w in wants) > amounts.memory:
         return False
+    if sum(w.custom.get("X", 0) for w in wants) > amounts.custom.get("X", 0):
+        return False
     if any(w.gpu_type and w.gpu_type not in gpu_types for w in wants):
         return False
     parts = [Fraction(str(w.gpus)) for w in wants if 0 < w.gpus < 1]
@@ -227,9 +244,14 @@ def random_case(rng):
             gpus=gpus,
             memory=f"{rng.randint(0, 5)}Gi",
             gpu_type=rng.choice([None, None, None, "A", "B"]) if gpus else None,
+            custom={"X": rng.choice([0, 0, 0, 0.5, 1])},
         )
     nodes = [
-        node(rng.randint(2, 12), rng.randint(0, 3), rng.randint(2, 12), kind=rng.choice("AB"))
+        node(
+            *(rng.randint(2, 12), rng.randint(0, 3), rng.randint(2, 12)),
+            kind=rng.choice("AB"),
+            X=rng.randint(0, 3),
+        )
         for _ in range(rng.randint(1, 4))
     ]
     return job(**roles), nodes
@@ -260,6 +282,7 @@ def test_packing_agrees_with_brute_force():
                 b.amounts.cpus <= n.total.cpus
                 and b.amounts.gpus <= n.total.gpus
                 and b.amounts.memory <= n.total.memory
+                and b.amounts.custom.get("X", 0) <= n.total.custom["X"]
                 and b.gpu_type in (None, *n.gpu_types)
                 for b, n in zip(bundles, chosen, strict=True)
             )

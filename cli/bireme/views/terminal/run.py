@@ -197,6 +197,7 @@ def plan_text(job: JobSpec, plan: Plan) -> str:
             f"{amounts.cpus:g} CPUs" if amounts.cpus else "",
             f"{amounts.gpus:g} {bundle.gpu_type or 'GPUs'}" if amounts.gpus else "",
             size(amounts.memory) if amounts.memory else "",
+            *(f"{amount:g} of {name}" for name, amount in amounts.custom.items()),
         ]
         lines += ["", f"node {number} reserves {', '.join(filter(None, reserved)) or 'nothing'}"]
         for replica in (replica for replica in plan.replicas if replica.node == number):

@@ -10,7 +10,7 @@ import ray
 from bireme_jobs.plan import Node
 from bireme_launcher.cluster.local.gpus import GpuLedger
 from bireme_launcher.cluster.ray_cluster import RayCluster, Reservation, answer
-from bireme_launcher.protocol.cluster import AwaitGrant, ListNodes, Reserve
+from bireme_launcher.protocol.cluster import AwaitGrant, FindAutoscaler, ListNodes, Reserve
 from bireme_launcher.protocol.node import UseGpus
 
 _SPARE_AGENTS = 2
@@ -50,6 +50,10 @@ class LocalScheduler(RayCluster):
             )
             for node in super()._list_nodes(call)
         ]
+
+    @FindAutoscaler.handler
+    def _autoscaler(self, call: FindAutoscaler) -> None:
+        return None
 
     @Reserve.handler
     def _reserve(self, call: Reserve) -> str:
