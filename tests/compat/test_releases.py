@@ -142,6 +142,7 @@ def test_a_half_finished_sweep_resumes(bireme, restore, tmp_path):
 
 
 @pytest.mark.parametrize("from_state", [False, True])
+@pytest.mark.framework("torch")
 def test_a_saved_placed_model_and_its_optimizer_train_on(release, from_state):
     import torch
 

@@ -59,6 +59,7 @@ def test_the_ten_core_layout_is_refused_where_it_does_not_fit(bireme):
     assert re.search("CPUs|memory", error["message"])
 
 
+@pytest.mark.framework("torch")
 def test_the_pytorch_job_trains_with_its_tables_on_the_cpu(bireme):
     trainers = of_role(run(bireme, "torch-ctr"), "trainer")
     assert len(trainers) == 2
@@ -68,6 +69,7 @@ def test_the_pytorch_job_trains_with_its_tables_on_the_cpu(bireme):
         assert "top.0" in trainer["placement"]
 
 
+@pytest.mark.framework("torch")
 def test_the_rpc_job_trains_and_its_pservers_end_by_themselves(bireme):
     result = run(bireme, "torch-rpc")
     assert [replica["exit_code"] for replica in result["replicas"]] == [0] * 4
@@ -77,6 +79,7 @@ def test_the_rpc_job_trains_and_its_pservers_end_by_themselves(bireme):
     ] * 2
 
 
+@pytest.mark.framework("torch")
 def test_the_eight_gpu_layout_runs_on_declared_gpus_and_says_so(bireme):
     result = run(bireme, "eight-gpus", "--set", "env.STEPS=120")
     [trainer] = of_role(result, "trainer")

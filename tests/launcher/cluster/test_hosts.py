@@ -4,9 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
+from importlib.metadata import version
 
 import pytest
 
+from bireme_launcher.cluster import ray_versions
 from bireme_launcher.store.trace import read_traces
 from support import ROOT
 from support.cli import wait_until
@@ -187,8 +189,9 @@ def test_a_wrong_address_or_token_gets_a_plain_message(cluster, user, on_laptop)
         ]
 
     assert "nothing answers" in refusal(user, f"{cluster.head.address}:6380")
-    assert "token" in refusal(user, cluster.address, RAY_AUTH_TOKEN="wrong")
-    assert "token" in refusal(on_laptop, cluster.client_address, RAY_AUTH_TOKEN="wrong")
+    if ray_versions.checks_token(version("ray")):
+        assert "token" in refusal(user, cluster.address, RAY_AUTH_TOKEN="wrong")
+        assert "token" in refusal(on_laptop, cluster.client_address, RAY_AUTH_TOKEN="wrong")
     assert "not a node" in refusal(on_laptop, cluster.address)
     assert "cannot connect" in refusal(on_laptop, f"ray://{cluster.address}")
     user.folder.joinpath("sitecustomize.py").write_text("import ray; ray.__version__ = '2.9.0'")

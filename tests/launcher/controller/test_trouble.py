@@ -176,6 +176,7 @@ def test_a_crash_that_a_pipe_hid_is_a_warning(bireme, tmp_path, then, warned):
     assert ["ends in a crash: IndexError" in warning for warning in warnings] == [True] * warned
 
 
+@pytest.mark.framework("torch")
 def test_a_role_that_never_joined_is_named_and_framework_none_keeps_it_out(bireme, tmp_path):
     train = (
         "import torch.distributed as d; open('imported', 'w'); d.init_process_group('gloo'); "
