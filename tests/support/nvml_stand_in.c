@@ -105,6 +105,8 @@ int nvmlDeviceGetUUID(size_t handle, char *uuid, unsigned size) {
 int nvmlDeviceGetName(size_t handle, char *name, unsigned size) {
     FAIL_IF_TOLD;
     snprintf(name, size, "%s", device_of(handle).second);
+    /* A name is one word of the state, so it has underscores for its spaces. */
+    for (char *gap; (gap = strchr(name, '_'));) *gap = ' ';
     return SUCCESS;
 }
 

@@ -18,6 +18,7 @@ def job(folder, code, top=None, **role):
     return write_job(folder, {"roles": {"trainer": trainer}, **(top or {})})
 
 
+@pytest.mark.framework("torch")
 def test_the_run_shows_where_each_layer_landed_and_its_size(bireme, tmp_path):
     done = bireme("run", job(tmp_path, PLACES, placement={"table": "cpu"}), code=0)
     [line] = [line for line in done.output.splitlines() if "Embedding" in line]
@@ -30,6 +31,7 @@ def test_the_run_shows_where_each_layer_landed_and_its_size(bireme, tmp_path):
     assert result["warnings"] == []
 
 
+@pytest.mark.framework("torch")
 def test_a_pattern_that_matches_nothing_fails_the_run_and_lists_the_layers(bireme, tmp_path):
     failure = bireme.run(job(tmp_path, PLACES, placement={"tabel": "cpu"}), code=1)["failure"]
     assert "The layers are: table (Embedding)" in failure["message"]

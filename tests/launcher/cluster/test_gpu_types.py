@@ -4,6 +4,7 @@ from ray._private.accelerators import NvidiaGPUAcceleratorManager
 from bireme_launcher.cluster.local.gpus import type_names
 from bireme_launcher.cluster.local.machine import Machine
 from bireme_launcher.node.gpu_usage import Device
+from support.cli import write_job
 
 # NVML's name, then Ray 2.61's, Ray 2.10's and that of Bireme's first release, where they differ.
 NAMES = {
@@ -41,3 +42,18 @@ def test_the_first_gpu_gives_the_machine_its_type():
     devices = (Device("0", "GPU-a", "Tesla T4"), Device("1", "GPU-b", "NVIDIA A10G"))
     assert Machine(1, 1, ("0", "1"), devices).node(None).gpu_types == ("T4",)
     assert Machine(1, 1, (), devices).node(None).gpu_types == ()
+
+
+def test_a_run_and_a_dry_run_take_the_same_names(fresh_bireme, tmp_path, nvml_library):
+    nvml_library.with_name("state").write_text("gpu GPU-aa11 NVIDIA_GeForce_RTX_4090 0\n")
+    fresh_bireme.env["LD_LIBRARY_PATH"] = str(nvml_library.parent)
+
+    def job(name):
+        role = {"command": "true", "resources": {"gpus": 1, "gpu_type": name}}
+        return write_job(tmp_path, {"roles": {"t": role}})
+
+    # No cluster is up yet, so this does not ask Ray.
+    fresh_bireme("run", job("GeForce-RTX-4090"), "--dry-run", code=0)
+    for name in ("GeForce-RTX-4090", "G"):
+        fresh_bireme.run(job(name))
+    assert "gpu_type=GeForce-RTX-4090" in fresh_bireme("run", job("A100")).output
