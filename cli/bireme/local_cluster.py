@@ -28,10 +28,13 @@ class ClusterStatus:
     idle: float | None = None
 
 
-def up(cpus: int | None, gpus: int | None, idle: float | None) -> ClusterStatus:
-    """With neither count, a cluster that is already up keeps its size."""
+def check_counts(cpus: int | None, gpus: int | None) -> None:
     if max(cpus or 0, gpus or 0) > _MOST:
         raise InputError(f"at most {_MOST} CPUs or GPUs can be declared.")
+
+
+def up(cpus: int | None, gpus: int | None, idle: float | None) -> ClusterStatus:
+    """With neither count, a cluster that is already up keeps its size."""
     sized = cpus is not None or gpus is not None
     running = lifecycle.connect(Settings(cpus, gpus, idle or IDLE) if sized else None)
     with contextlib.closing(running.client):

@@ -34,6 +34,15 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What the user asked of every host."""
+
+    python: str | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+
+
+@dataclass(frozen=True)
 class Cluster:
     head_ip: str
     dashboard_port: int
@@ -42,6 +51,7 @@ class Cluster:
     ray: str
     # The major and minor version.
     python: str
+    options: Options
     # Those where something of ours may be running.
     nodes: tuple[Node, ...]
     format: int = FORMAT

@@ -91,9 +91,8 @@ def _code() -> bytes:
     return zipped(files).encode()
 
 
-def _script(python: str | None) -> str:
+def _script(names: Iterable[str]) -> str:
     """For `sh`. It is one command, so the shell has read it all before Python reads on."""
-    names = [python] if python else PYTHON_NAMES
     words = " ".join(
         f'"$HOME"/{shlex.quote(name[2:])}' if name.startswith("~/") else shlex.quote(name)
         for name in names
@@ -136,11 +135,12 @@ class Session:
         self.outgoing = typing.cast(IO[bytes], self._ssh.stdin)
         self.incoming = typing.cast(IO[bytes], self._ssh.stdout)
 
-    def greet(self, python: str | None = None) -> None:
-        """Start our code there, in this Python or else in any that suits."""
+    def greet(self, python: str | None, *, or_any: bool = False) -> None:
+        """Start our code there in this Python or, if none is given, in any that suits."""
+        names = [python, *PYTHON_NAMES * or_any] if python else PYTHON_NAMES
         said = b""
         with self.within(ANSWER_SECONDS):
-            self._write(_script(python).encode(errors="surrogateescape"))
+            self._write(_script(names).encode(errors="surrogateescape"))
             # Start-up files may print anything first.
             while not said.endswith(f"{_READY}\n".encode()):
                 if said.endswith(f"{_NO_PYTHON}\n".encode()):

@@ -22,7 +22,7 @@ class Tunnel:
             raise down
         self._session = Session(head.host)
         try:
-            self._session.greet(head.python)
+            self._session.greet(head.python, or_any=True)
             with self._session.within(ANSWER_SECONDS):
                 if not self._session.ask(Host.relay, head.id, cluster.dashboard_port):
                     raise down
