@@ -115,7 +115,9 @@ def up(
         (print_json if as_json else _show)(local_cluster.up(cpus, gpus, seconds))
         return
     if idle is not None:
-        raise InputError("--idle is for the local cluster.", "One on --hosts stays up until `down`.")
+        raise InputError(
+            "--idle is for the local cluster.", "One on --hosts stays up until `down`."
+        )
     from bireme import ssh_clusters
     from bireme_launcher.cluster.ssh.record import Options
 
@@ -171,7 +173,9 @@ def down(
     if not forget:
         ssh_clusters.check_ended(others)
     if as_json:
-        print_json(_beside({"running": False, "stopped": stopped} if hosts is None else None, others))
+        print_json(
+            _beside({"running": False, "stopped": stopped} if hosts is None else None, others)
+        )
 
 
 def _beside(local: object, others: Sequence[object]) -> dict[str, object]:

@@ -51,6 +51,11 @@ def common_python(surveys: Mapping[str, Survey], running: str | None = None) -> 
     )
 
 
+def ray_for(python: str) -> str:
+    """The newest with a wheel for it. Both check a token, and have been seen to call nobody."""
+    return "2.60.1" if python == "3.10" else "2.61.0"
+
+
 def candidates(survey: Survey) -> list[str]:
     """Its addresses that others might reach. Ray's traffic is in clear, so private ones first."""
     ips = [ipaddress.ip_address(ip) for ip in survey.ips]

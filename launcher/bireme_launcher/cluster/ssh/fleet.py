@@ -21,7 +21,11 @@ class Fleet:
             self.sessions[host] = Session(host)
 
     def each(
-        self, work: Callable[[Session], T], hosts: Iterable[str] | None = None, *, hasty: bool = False
+        self,
+        work: Callable[[Session], T],
+        hosts: Iterable[str] | None = None,
+        *,
+        hasty: bool = False,
     ) -> dict[str, T]:
         """The error names every host that failed or, if `hasty`, the first."""
         results, errors = self.attempt(work, hosts, hasty=hasty)
@@ -31,7 +35,11 @@ class Fleet:
         return results
 
     def attempt(
-        self, work: Callable[[Session], T], hosts: Iterable[str] | None = None, *, hasty: bool = False
+        self,
+        work: Callable[[Session], T],
+        hosts: Iterable[str] | None = None,
+        *,
+        hasty: bool = False,
     ) -> tuple[dict[str, T], dict[str, ClusterError]]:
         names = list(self.sessions if hosts is None else hosts)
         pool = ThreadPoolExecutor(len(names) or 1)

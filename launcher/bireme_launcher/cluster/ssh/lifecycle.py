@@ -78,7 +78,7 @@ def _host_status(
 
 
 def down(cluster: Cluster, *, forget: bool) -> dict[str, ClusterError]:
-    """The hosts where it could not be ended. Unless we `forget` them, they are kept for next time."""
+    """The hosts where it could not be ended. They stay on record, unless we `forget` them."""
     nodes = {node.host: node for node in cluster.nodes}
 
     def end(session: Session) -> None:

@@ -17,8 +17,6 @@ from bireme_launcher.cluster.ssh.host.survey import Survey
 from bireme_launcher.cluster.ssh.record import Cluster, Node, Options
 from bireme_launcher.cluster.ssh.session import Session, zipped
 
-# The version that `ray_private.start_quiet_node` has been seen to keep quiet.
-RAY = "2.61.0"
 _DASHBOARD_PORT, _GCS_PORT = 8265, 6379
 _JOINING_SECONDS = 300
 
@@ -142,11 +140,14 @@ class _Starting:
         if alive:
             return dataclasses.replace(alive, nodes=tuple(nodes.values()))
         head_ip, token = ips[self._hosts[0]], secrets.token_hex(32)
-        return Cluster(head_ip, 0, 0, token, RAY, python, self._options, tuple(nodes.values()))
+        ray = choices.ray_for(python)
+        return Cluster(head_ip, 0, 0, token, ray, python, self._options, tuple(nodes.values()))
 
     def _ips(self, surveys: Mapping[str, Survey], settled: Mapping[str, str]) -> dict[str, str]:
         """Each host tries each address of all the others."""
-        ips = {h: [settled[h]] if h in settled else choices.candidates(s) for h, s in surveys.items()}
+        ips = {
+            h: [settled[h]] if h in settled else choices.candidates(s) for h, s in surveys.items()
+        }
 
         def reach(session: Session) -> set[tuple[str, str]]:
             tried = [(host, ip) for host in ips if host != session.host for ip in ips[host]]
@@ -204,7 +205,9 @@ class _Starting:
             if not (missing := [host for host, node in nodes.items() if node.ip not in joined]):
                 return
             if time.monotonic() > deadline:
-                raise ClusterError(f"Ray was not up on {listing(missing)} after {_JOINING_SECONDS} s.")
+                raise ClusterError(
+                    f"Ray was not up on {listing(missing)} after {_JOINING_SECONDS} s."
+                )
             time.sleep(0.3)
 
 
