@@ -14,7 +14,7 @@ import tempfile
 import threading
 import typing
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any, Concatenate, ParamSpec, TypeVar
@@ -55,31 +55,14 @@ with tempfile.NamedTemporaryFile(prefix="bireme-", suffix=".zip") as code:
     from bireme_launcher.cluster.ssh.host.serve import main
     main(code.name)
 """
-# The modules that `host/` imports, by package.
-_CODE = {
-    bireme_jobs: ("__init__", "errors", "plain", "wording"),
-    bireme_launcher: (
-        "__init__",
-        "cluster/__init__",
-        "cluster/ray_private",
-        "cluster/ssh/__init__",
-        "cluster/ssh/relay",
-        "cluster/ssh/host/*",
-        "node/__init__",
-        "node/procfs",
-        "store/__init__",
-        "store/private",
-    ),
-}
 
 
-def zipped(packages: Mapping[ModuleType, Iterable[str]]) -> str:
-    """In base64, the files of each package that match its patterns."""
+def zipped(pattern: str, *packages: ModuleType) -> str:
+    """In base64, the packages' files that match."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-        for package, patterns in packages.items():
-            folder = Path(package.__path__[0])
-            for file in (file for pattern in patterns for file in folder.glob(pattern)):
+        for folder in (Path(package.__path__[0]) for package in packages):
+            for file in folder.rglob(pattern):
                 if file.suffix not in (".pyc", ".exe"):
                     archive.write(file, file.relative_to(folder.parent))
     return base64.b64encode(buffer.getvalue()).decode()
@@ -87,8 +70,7 @@ def zipped(packages: Mapping[ModuleType, Iterable[str]]) -> str:
 
 @functools.cache
 def _code() -> bytes:
-    files = {package: [f"{name}.py" for name in names] for package, names in _CODE.items()}
-    return zipped(files).encode()
+    return zipped("*.py", bireme_jobs, bireme_launcher).encode() + b"\n"
 
 
 def _script(names: Iterable[str]) -> str:
@@ -113,7 +95,7 @@ class Session:
     """When it closes, for whatever reason, the host ends what it has not been told to keep."""
 
     def __init__(self, host: str) -> None:
-        self.host = host
+        self.host, self._code = host, _code()
         self._greeted = self._timed_out = False
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
@@ -146,7 +128,7 @@ class Session:
                 if said.endswith(f"{_NO_PYTHON}\n".encode()):
                     raise self._no_python(python, said)
                 said += self._read()
-            self._write(_code() + b"\n")
+            self._write(self._code)
             # A request that came with the code would be lost in the first reader's buffer.
             while not self._read().endswith(f"{serve.LISTENING}\n".encode()):
                 pass

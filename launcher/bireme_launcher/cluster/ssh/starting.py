@@ -215,4 +215,4 @@ class _Starting:
 def _pip() -> str:
     import pip
 
-    return zipped({pip: ["**/*.*"]})
+    return zipped("*.*", pip)
