@@ -18,7 +18,7 @@ def parse_hosts(text: str) -> list[str]:
     if not 0 < len(hosts) <= MOST_HOSTS:
         raise InputError(f"--hosts takes 1 to {MOST_HOSTS} names, such as a,b,c.")
     for host in hosts:
-        if not _HOST.fullmatch(host) or len(host) > 300:
+        if len(host) > 300 or not _HOST.fullmatch(host):
             raise InputError(
                 f"{quote(host)} is no name of a host.",
                 "Give names as ssh takes them, such as gpu1 or ada@10.0.0.2. Options for ssh "

@@ -18,7 +18,7 @@ from bireme_launcher.cluster.ssh.record import Cluster, Node, Options
 from bireme_launcher.cluster.ssh.session import Session, zipped
 
 _DASHBOARD_PORT, _GCS_PORT = 8265, 6379
-_JOINING_SECONDS = 300
+_JOINING_SECONDS = 600
 
 
 def up(hosts: Sequence[str], options: Options, say: Callable[[str], None]) -> Cluster:

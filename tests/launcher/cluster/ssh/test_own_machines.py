@@ -60,7 +60,9 @@ def records(world):
 
 def assert_nothing_on(nodes):
     for node in nodes:
-        wait_until(lambda node=node: not node.adas(), 20, f"ada's processes on {node.address} to end")
+        wait_until(
+            lambda node=node: not node.adas(), 20, f"ada's processes on {node.address} to end"
+        )
         assert list((node.disk / "tmp").glob("bireme-*")) == []
 
 
@@ -90,7 +92,9 @@ def test_hosts_that_will_not_do_are_named_and_nothing_is_left(world, ada):
     assert re.search(r"(?s)b: cannot install Ray .* with pip.*No matching distribution", said)
 
     assert_nothing_on(world.nodes)
-    assert not records(world) and [path.suffix for path in b.home.glob(".cache/bireme/*")] == [".lock"]
+    assert not records(world) and [path.suffix for path in b.home.glob(".cache/bireme/*")] == [
+        ".lock"
+    ]
 
 
 def test_a_job_runs_on_three_hosts_that_had_no_ray(world, ada, started):

@@ -13,8 +13,10 @@ from pathlib import Path
 from bireme_launcher.cluster import ray_private
 from bireme_launcher.cluster.ssh.host.install import virtualenv
 from bireme_launcher.cluster.ssh.host.processes import Starter
+from bireme_launcher.cluster.ssh.host.survey import free_port
 
 LOG = "start.log"
+_CLIENT_PORT = 10001
 _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,6 +30,9 @@ _ENVIRONMENT = {
     "RAY_worker_oom_score_adjustment": "0",
     # It would kill our actor in place of the replica that took the memory.
     "RAY_memory_monitor_refresh_ms": "0",
+    # A first start compiles Ray, perhaps on a network disk. `up` has a limit of its own.
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "600",
+    "RAY_agent_register_timeout_ms": "600000",
 }
 # They belong to another Ray of the user's, or to this ssh connection.
 _DROPPED = ("RAY_ADDRESS", "RAY_AUTH_", "RAY_API_SERVER_ADDRESS", "RAY_REDIS_", "SSH_")
@@ -66,13 +71,9 @@ def start(starter: Starter, order: Start, code: str) -> "subprocess.Popen[bytes]
     shutil.copy(code, folder / "code.zip")
     python = virtualenv(order.python, order.ray) / "bin" / "python"
     env = {name: value for name, value in os.environ.items() if not name.startswith(_DROPPED)}
-    env.update(
-        _ENVIRONMENT,
-        RAY_AUTH_TOKEN_PATH=str(folder / "token"),
-        BIREME_RAY_PYTHON=str(python),
-        PATH=_path(order, folder / "bin"),
-    )
-    command = [str(python), "-I", "-c", _BOOT, str(folder / "code.zip"), order.ip]
+    env.update(_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(folder / "token"))
+    env["PATH"] = _path(order, folder / "bin")
+    command = [str(python), "-Iu", "-c", _BOOT, str(folder / "code.zip"), order.ip]
     return starter.start([*command, *_options(order)], folder / LOG, env)
 
 
@@ -105,7 +106,8 @@ def _options(order: Start) -> list[str]:
     if order.dashboard_port is None:
         role = [f"--address={order.head_ip}:{order.gcs_port}"]
     else:
-        role = ["--head", f"--port={order.gcs_port}", "--no-monitor", "--ray-client-server-port=0"]
+        role = ["--head", f"--port={order.gcs_port}", "--no-monitor"]
+        role += [f"--ray-client-server-port={free_port(_CLIENT_PORT, ())}"]
         role += ["--include-dashboard=true", "--dashboard-host=0.0.0.0"]
         role += [f"--dashboard-port={order.dashboard_port}"]
     return ["--block", *role, *(f"--{k}={v}" for k, v in options.items() if v is not None)]
