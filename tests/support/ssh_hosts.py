@@ -87,7 +87,8 @@ class Server(AccountHost):
         log.write_text("")
         self.sh(
             f"strace -f --seccomp-bpf -qq -e trace=connect -e signal=none -o {mount}/connections "
-            f"{shutil.which('sshd')} -D -f {mount}/sshd_config -E {mount}/sshd.log >/dev/null 2>&1 &"
+            f"{shutil.which('sshd')} -D -f {mount}/sshd_config -E {mount}/sshd.log "
+            ">/dev/null 2>&1 &"
         )
         wait_until(lambda: "Server listening" in log.read_text(), what="sshd")
 
