@@ -16,13 +16,21 @@ from bireme_launcher.cluster.ssh.host.processes import Starter
 from bireme_launcher.cluster.ssh.host.survey import free_port
 
 LOG = "start.log"
-_CLIENT_PORT = 10001
+# Below the ports of replicas, of another Ray's workers, and of outgoing connections.
+_FIRST_PORT = 6700
+_LISTENERS = (
+    "dashboard-agent-listen",
+    "dashboard-agent-grpc",
+    "runtime-env-agent",
+    "metrics-export",
+    "ray-client-server",
+)
 _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     # The head reports once even so.
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
-    # Its exporters answer anybody, and two have fixed ports.
+    # The nodes' exporters answer without a token.
     "RAY_enable_metrics_collection": "0",
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     # Replicas inherit both from the worker.
@@ -99,15 +107,17 @@ def _options(order: Start) -> list[str]:
         "num-cpus": order.cpus,
         "num-gpus": order.gpus,
         # Any that are free, since another Ray may have the usual ones.
-        "dashboard-agent-listen-port": 0,
         "min-worker-port": 0,
         "max-worker-port": 0,
     }
+    # An agent that is left to choose its port has only 15 s to start and report it.
+    port = _FIRST_PORT
+    for name in _LISTENERS:
+        options[f"{name}-port"] = port = free_port(port + 1, [order.gcs_port])
     if order.dashboard_port is None:
         role = [f"--address={order.head_ip}:{order.gcs_port}"]
     else:
         role = ["--head", f"--port={order.gcs_port}", "--no-monitor"]
-        role += [f"--ray-client-server-port={free_port(_CLIENT_PORT, ())}"]
         role += ["--include-dashboard=true", "--dashboard-host=0.0.0.0"]
         role += [f"--dashboard-port={order.dashboard_port}"]
     return ["--block", *role, *(f"--{k}={v}" for k, v in options.items() if v is not None)]
