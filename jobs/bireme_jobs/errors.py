@@ -74,7 +74,8 @@ def classify(error: BaseException) -> BiremeError:
         return ClusterError(
             f"{os.uname().nodename} has reached its limit on open files: {error}.",
             "Each replica takes two. Raise `ulimit -n` where Bireme is run and Ray is started "
-            "(`bireme cluster down` restarts the local cluster), or use fewer replicas on a node.",
+            "(`bireme cluster down --local` restarts the local cluster), or use fewer replicas "
+            "on a node.",
         )
     if isinstance(error, OSError) and error.errno not in _OUR_MISTAKES:
         kind = DiskError if error.errno in DiskError.NUMBERS else ClusterError
