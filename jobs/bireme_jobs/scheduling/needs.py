@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from bireme_jobs import frameworks
 from bireme_jobs.errors import ClusterError
@@ -57,7 +58,7 @@ class Needs:
     def replicas(self) -> int:
         return sum(demand.replicas for demand in self.demands)
 
-    @property
+    @cached_property
     def parts(self) -> list[str]:
         return parts(demand.size for demand in (*self.demands, self.setup))
 

@@ -1,11 +1,12 @@
 """A job's replicas, grouped into one bundle for each node."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bireme_jobs.plan import Autoscaler, Bundle, Node
 from bireme_jobs.scheduling import growth, shortfall
-from bireme_jobs.scheduling.fitting import Demand, Room, Size
+from bireme_jobs.scheduling.fitting import Demand, Room, Size, capacity
 from bireme_jobs.scheduling.needs import Needs, size_of
 from bireme_jobs.scheduling.shares import WHOLE
 from bireme_jobs.spec import JobSpec
@@ -84,13 +85,19 @@ def most_nodes(nodes: Sequence[Node], autoscaler: Autoscaler | None) -> int | No
 
 
 def _copies(needs: Needs, rooms: Sequence[Room], most_nodes: int) -> int:
-    left, used = list(rooms), set[int]()
+    untouched, begun = Counter(rooms), list[Room]()
     for count in range(_MANY):
-        used.update(found := needs.fit(left) or {})
-        if not found or len(used) > most_nodes:
+        # Of like nodes, one copy can use no more than it has replicas.
+        fresh = [room for room, n in untouched.items() for _ in range(min(n, needs.replicas))]
+        offered = begun + fresh
+        if not (found := needs.fit(offered)):
             return count
-        for node, counts in found.items():
-            left[node] = _without(left[node], needs.reserved(counts))
+        untouched.subtract(offered[node] for node in found if node >= len(begun))
+        if len(rooms) - untouched.total() > most_nodes:
+            return count
+        left = [room for node, room in enumerate(begun) if node not in found]
+        left += [_without(offered[node], needs.reserved(counts)) for node, counts in found.items()]
+        begun = [room for room in left if any(capacity(demand, room) for demand in needs.demands)]
     return _MANY
 
 

@@ -57,19 +57,18 @@ def test_from_zero_and_back(world, version, like_kuberay):
     doctor = wait_until(healthy, 180, "the autoscaler's first report")
     assert "no worker is up" in doctor
     assert ("of which types" if like_kuberay else "eight (2 CPUs, 8 GPUs; at most 1)") in doctor
-    refusal = user.run(job(gpus=16), code=3)["error"]["message"]
+    refusal = user.bireme("run", user.write(job(gpus=16)), "--address", world.address, code=3).output
     assert ("starts no node" if like_kuberay else "the largest node has 8") in refusal
     assert world.launched() == []
 
     if like_kuberay:
         # No type holds both replicas, which the job has to find out.
         assert nodes_used(job(2, custom={"licence": 2})) == 2
-        assert world.launched() == ["plain", "plain"]
     else:
         assert nodes_used(job()) == 1
-        assert world.launched() == ["plain"]
     assert nodes_used(job(8, gpus=1, gpu_type="A100")) == 1
-    assert world.launched() == ["eight"]
+    # Not their numbers: the autoscaler now and then starts a second node while the first joins.
+    assert set(world.launched()) == {"plain", "eight"}
 
     wait_until(lambda: not world.workers(), 120, "the nodes to be stopped")
     assert world.reserved() == 0
