@@ -4,6 +4,13 @@ NEWEST_PYTHON ?= python3.14
 ENDS := .venv-oldest .venv-newest
 TEST_TOOLS := editables hatchling hypothesis jsonschema markdown-it-py packaging pytest \
 	pytest-timeout pytest-xdist
+# For CI: runs here and on several hosts, a bisect, and what differs most between versions.
+SLICE := tests/product/test_install.py::test_the_ray_of_these_tests_calls_nobody \
+	tests/launcher/cluster/test_hosts.py::test_the_nodes_have_no_bireme_and_cannot_see_our_files \
+	tests/launcher/cluster/test_ray_versions.py::test_only_a_ray_with_no_token_is_warned_of_and_only_as_it_starts \
+	tests/bisect/bisection/test_commits.py::test_first_parent_blames_the_merge \
+	tests/launcher/controller/test_run.py::test_the_exit_code_tells_the_truth \
+	tests/launcher/protocol/test_calls.py tests/cli/commands/test_help.py
 
 .PHONY: test-versions test-versions-slice
 

@@ -11,6 +11,9 @@ import sys
 import pytest
 
 from support import ROOT
+from support.cli import BIN
+
+needs_strace = pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
 
 
 def call(*words, **options):
@@ -48,11 +51,16 @@ def addresses(trace):
         yield name, getattr(address, "ipv4_mapped", None) or address
 
 
+@needs_strace
+@pytest.mark.slow
+def test_the_ray_of_these_tests_calls_nobody(tmp_path):
+    assert_a_first_run_keeps_to_loopback(BIN, tmp_path)
+
+
+@needs_strace
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_init_and_run_work_and_reach_nothing_beyond_loopback(source, venv, tmp_path, origin):
-    if not shutil.which("strace"):
-        pytest.skip("needs strace")
     if origin == "wheel":
         call(venv / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
         (target,) = tmp_path.glob("bireme-*.whl")
@@ -64,6 +72,10 @@ def test_init_and_run_work_and_reach_nothing_beyond_loopback(source, venv, tmp_p
     pins = tmp_path / "pins.txt"
     pins.write_text("".join(f"{name}=={here[name]}\n" for name in here.keys() - {"bireme", "pip"}))
     call(venv / "pip", "install", "--no-compile", "--constraint", pins, target)
+    assert_a_first_run_keeps_to_loopback(venv, tmp_path)
+
+
+def assert_a_first_run_keeps_to_loopback(venv, tmp_path):
     (tmp_path / "home").mkdir()
     env = {"PATH": os.defpath, "HOME": str(tmp_path / "home")}
     # Ray's own calls come within seconds of its start, so the cluster is left up for a while.
