@@ -32,6 +32,9 @@ _AFTER = "bireme.after_dashes"
 class Parser(TyperCommand):
     """Keeps apart what follows `--`: typer gives `JOB -- WORD` and `-- JOB WORD` alike."""
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", "[JOB]", "[-- WORD...]"]
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
         ctx.meta[_AFTER] = args[at + 1 :]

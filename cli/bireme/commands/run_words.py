@@ -22,27 +22,28 @@ class Words(NamedTuple):
 
 def read_words(before: Sequence[str], after: Sequence[str], plain: bool) -> Words:
     """The words before and after `--`. `plain`: a flag was given that only a command takes."""
-    if before[1:] or (before and _is_program(before[0]) and not os.path.exists(before[0])):
-        job = _has_suffix(before[0]) or (os.path.exists(before[0]) and not _is_program(before[0]))
-        raise InputError(
-            f"{quote(before[1])} follows the job file, with no -- before it."
-            if job
-            else f"{quote(before[0])} is no job file, and a command needs -- before it.",
-            _try(before[:job], [*before[job:], *after]),
-        )
     if before:
-        return Words(before[0], args=after)
+        first, *rest = before
+        # A lone word is a job file unless something speaks against that.
+        doubted = rest or plain or (_is_program(first) and not os.path.exists(first))
+        if doubted and not (_has_suffix(first) or _loads(first)):
+            message = f"{quote(first)} is no job file, and a command needs -- before it."
+            raise InputError(message, _like([], [*before, *after]))
+        if rest:
+            message = f"{quote(rest[0])} follows the job file, with no -- before it."
+            raise InputError(message, _like([first], [*rest, *after]))
+        return Words(first, args=after)
     if not after:
         raise InputError("There is nothing to run.", "Give a job file, or -- COMMAND at the end.")
     first, *rest = after
     if rest and _has_suffix(first):
-        raise InputError(f"{quote(first)} follows --, where a command stands.", _try([first], rest))
+        raise InputError(f"{quote(first)} follows --, where a command stands.", _like([first], rest))
     # `bireme run -- JOB` is how a script guards against a name that begins with a dash.
     return Words(first) if not rest and _is_job(first, plain) else Words(None, after)
 
 
 def _is_job(word: str, plain: bool) -> bool:
-    if _is_program(word):
+    if _is_program(word):  # on some disks every file is executable
         return _has_suffix(word) or _loads(word)
     if os.path.exists(word):
         return _has_suffix(word) or not plain
@@ -51,7 +52,6 @@ def _is_job(word: str, plain: bool) -> bool:
 
 
 def _loads(path: str) -> bool:
-    """On some disks every file is executable."""
     try:
         return os.path.isfile(path) and bool(load(path))
     except InputError:
@@ -66,5 +66,5 @@ def _has_suffix(word: str) -> bool:
     return word.lower().endswith(_SUFFIXES)
 
 
-def _try(before: Sequence[str], after: Sequence[str]) -> str:
-    return "Try: " + shorten(shlex.join(["bireme", "run", *before, "--", *after]), 300)
+def _like(before: Sequence[str], after: Sequence[str]) -> str:
+    return "Write: bireme run [OPTIONS] " + shorten(shlex.join([*before, "--", *after]), 300)

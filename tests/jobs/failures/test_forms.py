@@ -34,6 +34,7 @@ READINGS = {
     "healthy-after-retry": None,
     "healthy-error-metric": None,
     "healthy-peers-leave": None,
+    "jax-coordinator-lost": ("peer_lost", "client.h:80", "another task died"),
     "json-lines": ("exception", "serve.py:8", "LookupError: no such table"),
     "libcxx-terminate": ("exception", None, "std::out_of_range: no such slot"),
     "logger-prefix": ("address_in_use", "engine.py:380", "OSError: [Errno 98]"),

@@ -102,7 +102,8 @@ def _title(result: RunResult) -> str:
         if result.cluster_fault:
             return f"{result.name} was lost to a fault of the cluster"
         if failure.kind == "setup_failed":
-            return f"{result.name} failed in its setup"
+            whose = f"{failure.role}'s" if failure.role else "its"
+            return f"{result.name} failed in {whose} setup"
         what = failure.signal if failure.kind == "signal" else None
         where = f" in {evidence.who(failure)}" if failure.role else ""
         return f"{result.name} failed: {what or failure.kind.replace('_', ' ')}{where}"
