@@ -74,7 +74,8 @@ def run(
     wait_for_nodes: Annotated[
         bool,
         typer.Option(
-            "--wait-for-nodes", help="If the job does not fit, wait for an autoscaler's nodes."
+            "--wait-for-nodes",
+            help="If the job does not fit, wait for more nodes rather than fail.",
         ),
     ] = False,
     quiet: Annotated[
@@ -97,7 +98,7 @@ def run(
 
     settle(options, _OPTIONS)
     plain = any(options[name] is not None for name in ("replicas", "framework", "cpus", "gpus"))
-    job, command, args = read_words(before or [], context.meta[_AFTER], plain)
+    job, command, args = read_words(before or [], context.meta[_AFTER], overrides or (), plain)
     spec = running.asked(job, command, args, overrides or (), options)
     for name in left_out(spec) if args else ():
         hint = 'Write "$@" in its command if it needs them.'

@@ -41,7 +41,8 @@ def job_from(tmp_path, monkeypatch):
     for name in ("job.yaml", "-odd name", "executable"):
         write_job(tmp_path, {"roles": {"trainer": {"command": "train"}}}, name)
     (tmp_path / "train.sh").write_text("#!/bin/sh\necho a: b\n")
-    for name in ("executable", "train.sh"):
+    write_job(tmp_path, {"name": "no roles yet"}, "partial")
+    for name in ("executable", "partial", "train.sh"):
         (tmp_path / name).chmod(0o755)
     return job_from
 
@@ -53,6 +54,7 @@ def job_from(tmp_path, monkeypatch):
         ("-q -- job.yaml", "job.yaml", "train"),
         ("-- '-odd name'", "-odd name", "train"),
         ("-- ./executable", "executable", "train"),
+        ("--set roles.a.command=train -- ./partial", "partial", "train"),
         ("job.yaml -q -- -q --help -- x", "job.yaml", "train -q --help -- x"),
         ("-- ./train.sh", None, ("./train.sh",)),
         ("-- hostname", None, ("hostname",)),
