@@ -11,11 +11,15 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# The metadata of a field that `to_plain` leaves out. It must have a default.
+NEVER_STORED = {"stored": False}
+
 
 def to_plain(value: object) -> Any:
     """JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf"."""
     if dataclasses.is_dataclass(value):
-        return {f.name: to_plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        stored = (f.name for f in dataclasses.fields(value) if f.metadata != NEVER_STORED)
+        return {name: to_plain(getattr(value, name)) for name in stored}
     if isinstance(value, Mapping):
         return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from bireme_jobs.bisect_defaults import BisectDefaults as BisectDefaults
+from bireme_jobs.plain import NEVER_STORED
 
 Framework = Literal["paddle", "paddle-v2", "torch", "mindspore", "tensorflow", "jax"]
 
@@ -19,6 +20,9 @@ Command = str | tuple[str, ...]
 SERVICE_NAMES = ("pserver", "ps", "scheduler")
 
 STOP_GRACE = 5.0
+
+# Where a setup, a working folder or a file goes by the name of its role, the job's own has this.
+JOB_ITSELF = ""
 
 
 def endpoints_variable(role: str) -> str:
@@ -35,6 +39,20 @@ class Resources:
     gpu_type: str | None = None
     # Ray's custom resources, by name. Left out of the hash, since a dict has none.
     custom: Mapping[str, float] = field(default_factory=dict, hash=False)
+
+
+@dataclass(frozen=True)
+class Setup:
+    command: Command
+    env: Mapping[str, str] = field(default_factory=dict)
+    inputs: tuple[str, ...] | None = None
+    timeout: float | None = None
+    resources: Resources = Resources()
+    # Whether a build starts from what the last commit's build left in the checkout.
+    # None: only where that is known to be safe.
+    incremental: bool | None = None
+    # Build on one node, and copy the result to the others.
+    share: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,20 +76,12 @@ class Role:
     # None: the job's.
     restart_delay: float | None = None
     stop_grace: float | None = None
-
-
-@dataclass(frozen=True)
-class Setup:
-    command: Command
-    env: Mapping[str, str] = field(default_factory=dict)
-    inputs: tuple[str, ...] | None = None
-    timeout: float | None = None
-    resources: Resources = Resources()
-    # Whether a build starts from what the last commit's build left in the checkout.
-    # None: only where that is known to be safe.
-    incremental: bool | None = None
-    # Build on one node, and copy the result to the others.
-    share: bool = False
+    # In place of the job's. It has no `resources` and no `share`.
+    setup: Setup | None = None
+    # Absolute. None: the job's.
+    workdir: str | None = None
+    # Absolute paths, read after the job's.
+    env_file: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -103,7 +113,7 @@ class JobSpec:
     framework: Framework | None = None
     setup: Setup | None = None
     env: Mapping[str, str] = field(default_factory=dict)
-    # Names only: the values are read from the caller's environment at each launch.
+    # Names only: the values are read from `env_file` or the caller's environment at each launch.
     secrets: tuple[str, ...] = ()
     timeout: float | None = None
     stall_timeout: float | None = None
@@ -123,3 +133,35 @@ class JobSpec:
     fail_if: Mapping[str, Expectation] = field(default_factory=dict)
     # What followed the file and --set on `bireme run`'s command line. The job has its effect.
     words: tuple[str, ...] = ()
+    # Absolute paths.
+    env_file: tuple[str, ...] = ()
+    # What `env_files` hold, once `jobfile.env_file` has read them.
+    env_file_values: Mapping[tuple[str, ...], Mapping[str, str]] = field(
+        default_factory=dict, repr=False, compare=False, metadata=NEVER_STORED
+    )
+
+
+def setups(job: JobSpec) -> dict[str, Setup]:
+    """By their owners, in the order in which they run. An owner is a role or `JOB_ITSELF`."""
+    found = {JOB_ITSELF: job.setup, **{name: role.setup for name, role in job.roles.items()}}
+    return {owner: setup for owner, setup in found.items() if setup}
+
+
+def workdirs(job: JobSpec) -> dict[str, str]:
+    """Those of `JOB_ITSELF` and of every role."""
+    own = {name: role.workdir or job.workdir for name, role in job.roles.items()}
+    return {JOB_ITSELF: job.workdir, **own}
+
+
+def env_files(job: JobSpec, owner: str) -> tuple[str, ...]:
+    """In the order in which they are read."""
+    return (*job.env_file, *(job.roles[owner].env_file if owner else ()))
+
+
+def all_env_files(job: JobSpec) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(path for role in job.roles for path in env_files(job, role)))
+
+
+def key_of(owner: str, key: str) -> tuple[str, ...]:
+    """Where a key that both a role and the job can have stands in a job file."""
+    return ("roles", owner, key) if owner else (key,)

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from bireme_jobs.plan import Amounts, Bundle, Grant
-from bireme_jobs.spec import JobSpec, Role, Setup
+from bireme_jobs.spec import JOB_ITSELF, JobSpec, Role, Setup
 from bireme_launcher.client.abilities import cannot_mount, cannot_trace
 from bireme_launcher.client.gather import gather
 from bireme_launcher.cluster.local.backend import LocalBackend
@@ -81,7 +81,7 @@ class Node(LocalBackend):
         spec = gather(job, checkout, os.environ, self, sandbox=sandbox).spec
         folder, ask, self._heard = self.top / "runs" / str(next(_runs)), self._agent.ask, []
         ask(calls.Begin(spec, str(folder), [0]))
-        ask(calls.Prepare(None, None))
+        ask(calls.Prepare({JOB_ITSELF: ()}, None))
         ready = self._await(events.Prepared)[0].ready
         builds = len(self._all(events.Exited))
         if ready:
@@ -92,7 +92,7 @@ class Node(LocalBackend):
         ask(calls.Sweep())
         self._await(events.Swept)
         ask(calls.End())
-        log = folder / (layout.log("t.0", 0) if ready else layout.setup_log(0))
+        log = folder / (layout.log("t.0", 0) if ready else layout.setup_log(layout.setup_name(0)))
         output = log.read_text().strip() if log.exists() else ""
         faults = [fault.message for fault in self._all(events.Fault)]
         return Ran(output, builds, faults, read_traces(str(folder)))

@@ -45,6 +45,11 @@ def load_job(
         job = with_overrides(job or _plain(command, flags), overrides)
     if flags.timeout is not None and flags.timeout <= 0:
         raise InputError("--timeout must be above 0.", "Leave it out for no limit.")
+    if flags.setup is not None and all(role.setup for role in job.roles.values()):
+        raise InputError(
+            "--setup would never run: a role's own setup replaces it, and every role has one.",
+            "Use --set roles.ROLE.setup.command=COMMAND.",
+        )
     return replace(job, setup=_setup(job.setup, flags), timeout=flags.timeout or job.timeout)
 
 

@@ -15,6 +15,7 @@ from bireme_bisect.trials.pool import TrialSpec
 from bireme_bisect.trials.record import run_state
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import make_failure, sign
+from bireme_launcher.client.secrets import secrets_by_owner
 from bireme_launcher.result import RunResult
 from bireme_launcher.store.trace import read_traces
 
@@ -63,7 +64,8 @@ def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options)
 
 def _report(spec: TrialSpec, result: RunResult, options: Options) -> Report:
     environ = os.environ if spec.environ is None else spec.environ
-    secrets = {name: environ.get(name, "") for name in spec.job.secrets}
+    by_owner = secrets_by_owner(spec.job, environ)
+    secrets = {f"{o}.{name}": value for o, own in by_owner.items() for name, value in own.items()}
     written = read_traces(result.folder).replicas.written
     report = gather(result, spec.job, spec.checkout, secrets, options.junit, written)
     if options.match is None:

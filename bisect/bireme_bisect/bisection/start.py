@@ -22,7 +22,8 @@ from bireme_bisect.spaces.commits import CommitSpace
 from bireme_bisect.spaces.space import SearchSpace
 from bireme_bisect.spaces.values import ValueSpace
 from bireme_jobs.errors import InputError
-from bireme_jobs.spec import BisectDefaults, JobSpec
+from bireme_jobs.jobfile.env_file import places_of_env_files, with_env_files
+from bireme_jobs.spec import BisectDefaults, JobSpec, workdirs
 from bireme_launcher.client.launcher import open_backend
 from bireme_launcher.store.entry import Entry, home
 
@@ -38,9 +39,9 @@ def create(
     with BisectJournal.create(job.name, address) as journal:
         entry = journal.entry
         if commits:
-            folder = entry.path / "overlay"
+            folder, private = entry.path / "overlay", places_of_env_files(job)
             overlay = take_overlay(
-                commits.repository, options.pin, cwd, folder, home(), options.patch
+                commits.repository, options.pin, cwd, folder, home(), options.patch, private
             )
             # Branches move, so the command that repeats the bisect gives hashes.
             patches = (p.commit[:12] if p.commit else p.name for p in overlay.patches)
@@ -84,7 +85,7 @@ def open_space(entry: Entry, request: Request) -> SearchSpace:
 
 
 def _commits(job: JobSpec, options: Options, cwd: str) -> Commits:
-    repository = open_repository(options.repo, (cwd, job.workdir), home())
+    repository = open_repository(options.repo, (cwd, *workdirs(job).values()), home())
     if options.fixed is not None and options.broken is not None:
         ends = find_ends(repository, [options.broken], options.fixed, ("--broken", "--fixed"))
     else:
@@ -111,7 +112,7 @@ def _without_credentials(job: JobSpec) -> JobSpec:
 
 def _inherited(entry: Entry, job: JobSpec, salt: str) -> dict[str, str]:
     caller = open_backend(entry.address).caller(os.environ)
-    return fingerprint(job, caller.environ, salt) if caller else {}
+    return fingerprint(with_env_files(job, os.environ), caller.environ if caller else None, salt)
 
 
 def check_repository(entry: Entry, commits: Commits) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -98,7 +98,9 @@ def take_overlay(
     folder: Path,
     home: Path,
     patches: Sequence[str] = (),
+    private: Container[str] = (),
 ) -> Overlay:
+    """`private` are the real paths of files that are never copied."""
     taken = take_patches(repository, patches, cwd, folder, OUR_FOLDER)
     untracked, edited = _status(repository)
     tree = repository.tree or ""
@@ -112,6 +114,7 @@ def take_overlay(
     places = {_place_of(pin, repository.tree, cwd): os.path.join(cwd, pin) for pin in pins}
     for place, source in places.items():
         sources.update(_walk(place, os.path.realpath(source), str(home)))
+    sources = {p: s for p, s in sources.items() if os.path.realpath(s) not in private}
     files, size = {}, 0
     for path, source in sources.items():
         target = folder / path

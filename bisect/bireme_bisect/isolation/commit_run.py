@@ -11,7 +11,8 @@ from bireme_bisect.git.overlay import take_overlay
 from bireme_bisect.git.repository import open_repository
 from bireme_bisect.isolation.redirect import Redirect
 from bireme_jobs.errors import InputError
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.jobfile.env_file import places_of_env_files
+from bireme_jobs.spec import JobSpec, workdirs
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.launch import Workspace
 from bireme_launcher.store.entry import home
@@ -26,20 +27,24 @@ def at_commit(
 
     The checkout is the caller's until the block ends.
     """
-    repository = open_repository(repo or job.bisect.repo, (os.getcwd(), job.workdir), home())
+    folders = (os.getcwd(), *workdirs(job).values())
+    repository = open_repository(repo or job.bisect.repo, folders, home())
     commit = repository.resolve(revision, "--commit")
     with tempfile.TemporaryDirectory(dir=private_folder(home() / "overlays")) as folder:
-        pins, patches = job.bisect.pin, job.bisect.patch
-        overlay = take_overlay(repository, pins, os.getcwd(), Path(folder), home(), patches)
+        pins, patches, private = job.bisect.pin, job.bisect.patch, places_of_env_files(job)
+        overlay = take_overlay(
+            repository, pins, os.getcwd(), Path(folder), home(), patches, private
+        )
         plain = job.file is None and bool(job.words)
         redirect = Redirect(job, repository, overlay, os.environ, home(), workspace, plain=plain)
         pool = CheckoutPool(repository, overlay, home())
         with pool.lease() as lease:
             checkout = lease.move(commit)
             aimed, environ = redirect.apply(checkout.root)
-            if not os.path.isdir(aimed.workdir):
+            if lacking := redirect.lacking(checkout):
+                place, whose = lacking[0], lacking[1] or "the job"
                 raise InputError(
-                    f"Commit {commit[:7]} has no folder {redirect.subfolder}, the job's workdir.",
+                    f"Commit {commit[:7]} has no folder {place}, {whose}'s workdir.",
                     "Choose a later commit, or list the folder under `bisect: {pin: [...]}`.",
                 )
             for warning in (*overlay.warnings, *redirect.warnings, *pool.submodules.warnings):

@@ -18,7 +18,8 @@ from bireme_bisect.isolation.redirect import Redirect
 from bireme_bisect.isolation.seen import Amendments, Seen, Tracing
 from bireme_bisect.isolation.virtualenvs import environments, installer_in
 from bireme_jobs.errors import InputError
-from bireme_jobs.spec import BisectDefaults, JobSpec
+from bireme_jobs.jobfile.env_file import places_of_env_files
+from bireme_jobs.spec import JOB_ITSELF, BisectDefaults, JobSpec, setups, workdirs
 from bireme_launcher.client.abilities import cannot_mount, cannot_trace
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.sandbox import Sandbox
@@ -45,17 +46,24 @@ class Isolator:
         self._job, self._redirect = job, redirect
         self.repository, self._overlay = commits.repository, commits.overlay
         self._visible = redirect.shares_disk
-        commands = [as_text(role.command) for role in job.roles.values()]
-        commands += [as_text(job.setup.command)] if job.setup else []
+        steps = [(name, as_text(role.command)) for name, role in job.roles.items()]
+        steps += [(owner, as_text(setup.command)) for owner, setup in setups(job).items()]
+        commands, folders = [command for _, command in steps], workdirs(job)
+        self._held_still = {folders[o] for o, within in redirect.subfolders.items() if not within}
         # Why runs are not traced.
         self.off = "--no-sandbox was given" if sandbox is False else None
         if sandbox is None and os.geteuid() and any(re.search(r"\bsudo\b", c) for c in commands):
             self.off = "the job uses sudo, which does not work in the sandbox"
-        self.local = LocalFiles(self.repository, self._overlay, redirect.kept)
+        kept = (*redirect.kept, *places_of_env_files(job))
+        self.local = LocalFiles(self.repository, self._overlay, kept)
         self._lendable: dict[str, bool] = {}
         self._installer = installer_in(commands) if self._visible and not self.off else None
-        words = re.findall(r"[^\s'\"=:;,()<>|&`]+", " ".join(commands))
-        self._named = [os.path.join(job.workdir, os.path.expanduser(w)) for w in words if "/" in w]
+        self._named = [
+            os.path.join(folders[owner], os.path.expanduser(word))
+            for owner, command in steps
+            for word in re.findall(r"[^\s'\"=:;,()<>|&`]+", command)
+            if "/" in word
+        ]
         programs = {*map(os.path.realpath, os.environ.get("PATH", "").split(":"))}
         self._foreign = ForeignCode(
             self.local,
@@ -104,9 +112,7 @@ class Isolator:
         """A script that the user wrote for the bisect may well be a copy of one in the project."""
         folder = os.path.dirname(path)
         beside = (os.path.dirname(os.path.normpath(named)) for named in self._named)
-        scripts = folder in beside or (
-            self._redirect.subfolder is None and folder == self._job.workdir
-        )
+        scripts = folder in beside or folder in self._held_still
         return scripts or inside(path, os.path.dirname(__file__))
 
     def can_lend(self, entry: str) -> bool:
@@ -129,7 +135,7 @@ class Isolator:
         local, lent, files, size = self.local, set(), 0, 0
         for entry in sorted(local.entries, key=lambda entry: (entry.count("/"), entry)):
             path = local.path(entry)
-            rebuilt = self._job.setup and (is_build_folder(path) or is_binary(path))
+            rebuilt = setups(self._job) and (is_build_folder(path) or is_binary(path))
             if rebuilt or local.is_environment(entry) or not self.can_lend(entry):
                 continue
             copied = local.small(entry) or {}
@@ -176,7 +182,7 @@ class Isolator:
     def observe(self, checkout: Checkout, given: Amendments, result: RunResult) -> Seen:
         """Called while the checkout is as the run left it."""
         traces, local = read_traces(result.folder), self.local
-        parts = [traces.setup] if self._job.setup else []
+        parts = [traces.setup] if setups(self._job) else []
         # A failed setup starts no replica.
         parts += [traces.replicas] if any(replica.started for replica in result.replicas) else []
         gap = self.off or next((part.gap for part in parts if part.gap), None)
@@ -184,7 +190,8 @@ class Isolator:
         missing = (traces.setup.missing | traces.replicas.missing) - written
         wanted, lacks = set[str](), None
         if result.failure and LACKS.search(result.failure.message):
-            workdir = os.path.join(checkout.root, self._redirect.subfolder or ".")
+            within = self._redirect.subfolders.get(result.failure.role or JOB_ITSELF)
+            workdir = os.path.join(checkout.root, within or ".")
             wanted = local.named_in(result.failure.message, checkout.root, workdir)
             lacks = ignored_and_missing(result.failure.message, missing, checkout)
         made = self._users(written)

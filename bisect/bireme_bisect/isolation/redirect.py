@@ -1,5 +1,6 @@
 """Aims a job at a checkout, so that it never tests the user's own tree by mistake."""
 
+import copy
 import dataclasses
 import os
 import re
@@ -17,7 +18,9 @@ from bireme_bisect.git.repository import Repository
 from bireme_bisect.isolation.environment import as_text, named_variables
 from bireme_bisect.isolation.seen import Lead
 from bireme_jobs.errors import InputError
-from bireme_jobs.spec import Command, JobSpec
+from bireme_jobs.jobfile.env_file import file_variables, with_env_files
+from bireme_jobs.spec import JOB_ITSELF, Command, JobSpec, Role, Setup, all_env_files, setups
+from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.launch import Workspace
 
 _GUARD = str(Path(__file__).with_name("import_guard"))
@@ -57,7 +60,7 @@ class Redirect:
         plain: bool = False,
     ) -> None:
         self.warnings: list[str] = []
-        self._job = job
+        self._job = with_env_files(job, environ)
         self._repository = repository
         self._tree = repository.tree
         self._environ = {k: v for k, v in environ.items() if k not in REPOSITORY_VARIABLES}
@@ -73,12 +76,18 @@ class Redirect:
         self._overlay = overlay
         # Ignored paths that were found to be the user's own build.
         self._builds: set[str] = set()
-        self._named_by_setup = named_variables(job.setup.command) if job.setup else set()
+        self._named_by_setup = {
+            name for setup in setups(job).values() for name in named_variables(setup.command)
+        }
         self._named = self._named_by_setup.union(*map(named_variables, self._commands()))
         # The working folder within the checkout; None where it is held still.
         self.subfolder = self._find_subfolder(plain)
+        # The variables that a command is given, beside those that it inherits.
+        self._given: Mapping[str, str] = job.env
+        self._roles = {name: self._for_role(name, role) for name, role in job.roles.items()}
         if self._guard:
             self._refuse_unguarded_editables()
+        self._warn_of_env_files()
         # Now, so that refusals and warnings come before anything has run.
         self.apply("/")
 
@@ -96,35 +105,103 @@ class Redirect:
         self._warn(f"Git ignores the working folder {self._workdir}, so all commits share it.")
         return None
 
+    def _for_role(self, name: str, role: Role) -> "Redirect":
+        """This, for paths that start from the role's working folder. It shares our warnings."""
+        view = copy.copy(self)
+        view._given = {**file_variables(self._job, name), **self._job.env, **role.env}
+        if role.workdir is None or os.path.realpath(role.workdir) == self._workdir:
+            return view
+        view._workdir, view.subfolder = os.path.realpath(role.workdir), None
+        if self._tree is None or not inside(view._workdir, self._tree):
+            return view
+        if not self._is_ignored(view._workdir):
+            view.subfolder = os.path.relpath(view._workdir, self._tree)
+        elif not any(
+            inside(view._workdir, kept) and inside(kept, self._tree) for kept in self.kept
+        ):
+            # It is as likely to hold the user's own build of the role.
+            raise InputError(
+                f"Git ignores {view._workdir}, the workdir of {name}, so no commit has it.",
+                "If setup makes it, `cd` there in the command. If all commits are to share it, "
+                "move it out of the repository, or list it under `bisect: {pin: [...]}`.",
+            )
+        return view
+
+    def _warn_of_env_files(self) -> None:
+        for path in all_env_files(self._job):
+            tracked = ("ls-files", "--error-unmatch", "--", f":(literal){os.path.realpath(path)}")
+            if self._tree and self._repository.git.ask(*tracked):
+                self._warn(f"Every commit gets the env_file {path} as it is now, not its own.")
+
+    @property
+    def subfolders(self) -> dict[str, str | None]:
+        """As `subfolder`, for `JOB_ITSELF` and each role."""
+        return {JOB_ITSELF: self.subfolder, **{n: v.subfolder for n, v in self._roles.items()}}
+
+    def lacking(self, checkout: Checkout) -> tuple[str, str] | None:
+        """A working folder that the commit does not have, and its owner.
+
+        The checkout's files decide, since the folder itself may be a leftover of another commit's.
+        """
+        for owner, folder in self.subfolders.items():
+            if not folder or folder == "." or os.path.islink(f"{checkout.root}/{folder}"):
+                continue
+            if not any(path.startswith(f"{folder}/") for path in checkout.files):
+                return folder, owner
+        return None
+
     def apply(self, root: str) -> tuple[JobSpec, dict[str, str]]:
         """The job, and the variables that it inherits, for the checkout at `root`."""
-        job = self._job
-        setup = job.setup and dataclasses.replace(
-            job.setup,
-            command=self._command(job.setup.command, root, setup=True),
-            env=self._variables(job.setup.env, root, setup=True),
-        )
-        roles = {
-            name: dataclasses.replace(
-                role, command=self._command(role.command, root), env=self._variables(role.env, root)
-            )
-            for name, role in job.roles.items()
-        }
-        workdir = job.workdir
-        if self.subfolder is not None:
-            workdir = os.path.normpath(os.path.join(root, self.subfolder))
-        job = dataclasses.replace(
-            job, workdir=workdir, setup=setup, roles=roles, env=self._variables(job.env, root)
-        )
+        job, environ = self._job, self._inherited(root)
+        workdir, env = self._aimed(job.workdir, root), self._variables(job.env, root)
+        setup = self._setup(job.setup, root, {})
+        roles = {name: view._role(name, root, environ, env) for name, view in self._roles.items()}
+        job = dataclasses.replace(job, workdir=workdir, setup=setup, roles=roles, env=env)
         if not self._guard:
-            return job, dict(self._environ)
-        environ = self._variables({"PYTHONPATH": "", **self._environ}, root, inherited=True)
+            return job, environ
         environ["PWD"] = workdir
         environ["BIREME_GUARD_CHECKOUT"] = root
         environ["BIREME_GUARD_TREE"] = self._tree or ""
         kept = [folder for folder in self.kept if self._tree and inside(folder, self._tree)]
         environ["BIREME_GUARD_KEPT"] = "\n".join(kept)
         return job, environ
+
+    def _aimed(self, workdir: str, root: str) -> str:
+        if self.subfolder is None:
+            return workdir
+        return os.path.normpath(os.path.join(root, self.subfolder))
+
+    def _inherited(self, root: str) -> dict[str, str]:
+        if not self._guard:
+            return dict(self._environ)
+        return self._variables({"PYTHONPATH": "", **self._environ}, root, inherited=True)
+
+    def _setup(self, setup: Setup | None, root: str, env: Mapping[str, str]) -> Setup | None:
+        return setup and dataclasses.replace(
+            setup,
+            command=self._command(setup.command, root, setup=True),
+            env={**env, **self._variables(setup.env, root, setup=True)},
+        )
+
+    def _role(
+        self, name: str, root: str, environ: Mapping[str, str], env: Mapping[str, str]
+    ) -> Role:
+        """`environ` and `env` are the job's, as they are turned for its own working folder.
+
+        A path in them, or in an `env_file`, that this role needs otherwise goes into its `env`.
+        """
+        role, files = self._job.roles[name], file_variables(self._job, name)
+        inherited = self._inherited(root) if role.workdir else environ
+        moved = {key: value for key, value in inherited.items() if value != environ[key]}
+        wanted = {**moved, **self._variables(self._given, root)}
+        usual = {**files, **env}
+        return dataclasses.replace(
+            role,
+            command=self._command(role.command, root),
+            env={k: value for k, value in wanted.items() if k in role.env or value != usual.get(k)},
+            setup=self._setup(role.setup, root, moved),
+            workdir=role.workdir and self._aimed(role.workdir, root),
+        )
 
     @property
     def shares_disk(self) -> bool:
@@ -218,7 +295,7 @@ class Redirect:
         name = match and (match[1] or match[2] or "HOME")
         # Any other variable is turned in the environment, where the shell will find it.
         if match and name and name != "PWD" and name not in self._job.secrets:
-            value = self._job.env.get(name, self._environ.get(name, ""))
+            value = self._given.get(name, self._environ.get(name, ""))
             if self._tree and value.startswith("/") and not inside(value, self._tree):
                 return value + word[match.end() :]
         return word
@@ -314,9 +391,9 @@ class Redirect:
         return None
 
     def _pythons(self) -> Iterator[str]:
-        words = re.findall(rf"{_WORD}+", " ".join(self._commands()))
-        for word in ("python", "python3", *words):
-            if re.fullmatch(r"python[\d.]*", os.path.basename(word)):
-                named = os.path.join(self._workdir, word) if "/" in word else word
-                if found := shutil.which(named, path=self._environ.get("PATH")):
-                    yield found
+        for name, role in self._job.roles.items():
+            for word in ("python", "python3", *re.findall(rf"{_WORD}+", as_text(role.command))):
+                if re.fullmatch(r"python[\d.]*", os.path.basename(word)):
+                    named = os.path.join(self._roles[name]._workdir, word) if "/" in word else word
+                    if found := shutil.which(named, path=self._environ.get("PATH")):
+                        yield found

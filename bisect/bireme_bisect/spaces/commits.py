@@ -1,6 +1,5 @@
 """A range of commits, each run in a checkout of ours."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -17,7 +16,7 @@ from bireme_bisect.spaces.space import Choice, Description, SearchSpace, Untesta
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import DiskError
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import JobSpec, setups
 from bireme_launcher.store.entry import home
 
 # Beyond this, weighing every commit that needs no build costs more than it saves.
@@ -64,8 +63,9 @@ class CommitSpace(SearchSpace):
             for commit in self._commits.skipped
             if commit not in named and (commit in self._parents or commit in self._old)
         }
-        inputs = self._job.setup.inputs if self._job.setup else None
-        self._builds = {} if inputs is None else self._group_builds(inputs)
+        globs = [setup.inputs for setup in setups(self._job).values()]
+        inputs = tuple(pattern for patterns in globs for pattern in patterns or ())
+        self._builds = self._group_builds(inputs) if globs and None not in globs else {}
 
     def name(self, point: int) -> str:
         return self.order.commits[point] if point >= 0 else self._old[-1 - point]
@@ -92,12 +92,8 @@ class CommitSpace(SearchSpace):
             if isinstance(error, RevertConflict):
                 raise
             raise Untestable(error.message) from None
-        # The folder itself may be a leftover of another commit's.
-        folder = self._redirect.subfolder
-        if folder not in (None, ".") and not (
-            os.path.islink(job.workdir) or any(p.startswith(f"{folder}/") for p in checkout.files)
-        ):
-            raise Untestable(f"the commit has no folder {folder}")
+        if lacking := self._redirect.lacking(checkout):
+            raise Untestable(f"the commit has no folder {lacking[0]}")
         return TrialSpec(job, checkout, environ, sandbox)
 
     def describe(self, name: str) -> Description:

@@ -1,5 +1,6 @@
 """The values of one key of the job, each run in the user's own folder."""
 
+import os
 from collections.abc import Collection
 
 from bireme_bisect.search import Line
@@ -7,7 +8,8 @@ from bireme_bisect.spaces.over import parse_over, with_values
 from bireme_bisect.spaces.space import Choice, Description, SearchSpace, Untestable
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.errors import InputError
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.jobfile.env_file import with_env_files
+from bireme_jobs.spec import JobSpec, setups
 from bireme_launcher.protocol.sandbox import Sandbox
 
 
@@ -17,7 +19,7 @@ class ValueSpace(SearchSpace):
     order: Line
 
     def __init__(self, job: JobSpec, over: str) -> None:
-        self._job = job
+        self._job = with_env_files(job, os.environ)
         self._key, self._values = self.key, values = parse_over(over)
         # `len` overflows on a wide range.
         count = abs(values.stop - values.start) if isinstance(values, range) else len(values)
@@ -29,7 +31,9 @@ class ValueSpace(SearchSpace):
         self.old_ends, self.new_end = (self.name(-1),), self.name(self.order.new_end)
         checked = (*self.old_ends, self.new_end) if isinstance(values, range) else values
         jobs = [self._job_at(value) for value in checked]
-        self._one_build = all(job.setup == jobs[0].setup for job in jobs)
+        for each in jobs:  # the key may name other files, whose faults are no value's failure
+            with_env_files(each, os.environ)
+        self._one_build = all(setups(job) == setups(jobs[0]) for job in jobs)
 
     def name(self, point: int) -> str:
         return str(self._values[point + 1])

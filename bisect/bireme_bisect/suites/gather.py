@@ -12,7 +12,7 @@ from bireme_bisect.suites.recorded import read_recorded
 from bireme_bisect.suites.report import Report
 from bireme_bisect.suites.source import with_digests
 from bireme_jobs.backports import glob_with_hidden
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import JobSpec, workdirs
 from bireme_launcher.node.environment import masks
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
@@ -88,7 +88,7 @@ def _named(
 ) -> Iterator[Report]:
     paths = {
         os.path.normpath(path)
-        for folder in (job.workdir, files.output)
+        for folder in {*workdirs(job).values(), files.output}
         for pattern in globs
         for path in glob_with_hidden(folder, pattern)
     }

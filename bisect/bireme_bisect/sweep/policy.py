@@ -16,6 +16,8 @@ from bireme_bisect.trials.pool import PoolSpec, RunningTrial, TrialSpec
 from bireme_bisect.trials.record import run_state
 from bireme_jobs.errors import ClusterError, DiskError
 from bireme_jobs.failures.signature import make_failure
+from bireme_jobs.jobfile.env_file import with_env_files
+from bireme_jobs.spec import setups
 from bireme_launcher.client.launcher import Launcher
 
 Progress = Callable[[SweepProgress], None]
@@ -39,6 +41,8 @@ class SweepPolicy(Policy[int, SweepRun, SweepResult]):
         self._cancelled = False
 
     def begin(self, launcher: Launcher) -> PoolSpec:
+        # Read once, so that an edit does not change what the later cells get.
+        self._grid = replace(self._grid, base=with_env_files(self._grid.base, os.environ))
         self._schedule = Schedule(self._needs(launcher), self._request.repeat, self._past)
         self._tell()
         return PoolSpec(self._request.jobs or _MOST_AT_ONCE)
@@ -61,7 +65,7 @@ class SweepPolicy(Policy[int, SweepRun, SweepResult]):
                 continue
             # A shipped folder is a copy that each run has to itself.
             shared = backend.workspace.path_on_nodes(job.workdir)
-            build = builds.setdefault(repr(job.setup), len(builds)) if shared else 0
+            build = builds.setdefault(repr(setups(job)), len(builds)) if shared else 0
             needs[number] = Need(share, build)
             if loose and takes_callers_gpus(job, nodes, inherits=inherits):
                 text = "The job names no `gpus` and may use them all, so its runs go one at a time."

@@ -10,7 +10,7 @@ from bireme_bisect.sweep.grid import Axis, make_grid
 from bireme_bisect.sweep.journal import Request, SweepJournal, SweepStatus
 from bireme_jobs.errors import InputError
 from bireme_jobs.spec import BisectDefaults, JobSpec
-from bireme_launcher.client.gather import read_secrets
+from bireme_launcher.client.secrets import read_secrets
 
 MAX_RUNS = 1_000_000
 

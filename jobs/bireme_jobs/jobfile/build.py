@@ -24,14 +24,24 @@ def build(root: Value, base: str, name: str) -> JobSpec:
     given = JOB.read(root, ())
     given.setdefault("name", re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff/\\]", "_", name))
     given["name"] = given["name"].lstrip().lstrip("-. ")[:64].lstrip() or "job"
-    given["workdir"] = _absolute(given.get("workdir", "."), base)
-    given["roles"] = {key: _role(key, role) for key, role in given["roles"].items()}
+    given.setdefault("workdir", ".")
+    given["roles"] = {key: _role(key, role, base) for key, role in given["roles"].items()}
     for key in ("expect", "fail_if"):
         given[key] = {k: _expectation(root, (key, k), v) for k, v in given.get(key, {}).items()}
     given["bisect"] = _bisect(given.get("bisect", {}), base)
+    return JobSpec(**given | _shared_keys(given, base))
+
+
+def _shared_keys(given: dict[str, Any], base: str) -> dict[str, Any]:
+    """Those that both the job and a role can have."""
+    keys: dict[str, Any] = {
+        "env_file": tuple(_absolute(p, base) for p in given.get("env_file", ()))
+    }
+    if "workdir" in given:
+        keys["workdir"] = _absolute(given["workdir"], base)
     if setup := given.get("setup"):
-        given["setup"] = Setup(**setup | {"resources": Resources(**setup.get("resources", {}))})
-    return JobSpec(**given)
+        keys["setup"] = Setup(**setup | {"resources": Resources(**setup.get("resources", {}))})
+    return keys
 
 
 def _absolute(path: str, base: str) -> str:
@@ -40,11 +50,11 @@ def _absolute(path: str, base: str) -> str:
     return os.path.realpath(joined) if ".." in path.split("/") else os.path.normpath(joined)
 
 
-def _role(name: str, given: dict[str, Any]) -> Role:
+def _role(name: str, given: dict[str, Any], base: str) -> Role:
     given.setdefault("service", name in SERVICE_NAMES)
     given["ready_log"] = given.pop("ready", {}).get("log")
     given["resources"] = Resources(**given.get("resources", {}))
-    return Role(**given)
+    return Role(**given | _shared_keys(given, base))
 
 
 def _expectation(root: Value, path: tuple[str, str], text: str) -> Expectation:

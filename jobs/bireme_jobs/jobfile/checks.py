@@ -2,18 +2,18 @@
 
 import graphlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from bireme_jobs import frameworks
 from bireme_jobs.frameworks.base import Fault
 from bireme_jobs.limits import MAX_REPLICAS, MAX_ROLES
-from bireme_jobs.spec import JobSpec, endpoints_variable
+from bireme_jobs.spec import JobSpec, endpoints_variable, key_of, setups
 from bireme_jobs.wording import counted, quote, suggest
 
 
 def faults(job: JobSpec) -> Iterator[Fault]:
     """Only the first is to be trusted: each check assumes that those before it passed."""
-    for check in (_roles, _order, _gpus, _secrets, _metrics, _bisect, frameworks.faults):
+    for check in (_roles, _order, _setup, _gpus, _secrets, _metrics, _bisect, frameworks.faults):
         yield from check(job)
 
 
@@ -62,6 +62,16 @@ def _order(job: JobSpec) -> Iterator[Fault]:
         )
 
 
+def _setup(job: JobSpec) -> Iterator[Fault]:
+    if job.setup and all(role.setup for role in job.roles.values()):
+        yield Fault(
+            ("setup",),
+            "this would never run: a role's own setup replaces the job's, and every role has one.",
+            "Add its command to the roles' setups.",
+            also=tuple(("roles", name, "setup") for name in job.roles),
+        )
+
+
 def _gpus(job: JobSpec) -> Iterator[Fault]:
     setup_type = job.setup.resources.gpu_type if job.setup else None
     for name, role in job.roles.items():
@@ -89,7 +99,8 @@ def _gpus(job: JobSpec) -> Iterator[Fault]:
 
 
 def _secrets(job: JobSpec) -> Iterator[Fault]:
-    tables = [(("env",), job.env), (("setup", "env"), job.setup.env if job.setup else {})]
+    tables: list[tuple[tuple[str, ...], Mapping[str, str]]] = [(("env",), job.env)]
+    tables += [((*key_of(owner, "setup"), "env"), s.env) for owner, s in setups(job).items()]
     for path, env in [*tables, *((("roles", n, "env"), r.env) for n, r in job.roles.items())]:
         for name in job.secrets:
             if name in env:

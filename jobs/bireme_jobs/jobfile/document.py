@@ -16,7 +16,7 @@ _DURATIONS += tuple(o.name for o in options_of(BisectDefaults).values() if o.kin
 def to_document(job: JobSpec) -> dict[str, Any]:
     """Plain values that `loader.from_document` reads back as this job. Defaults are left out."""
     document = _fields(job)
-    for origin in ("file", "overrides", "words"):
+    for origin in ("file", "overrides", "words", "env_file_values"):
         document.pop(origin, None)
     document["roles"] = {name: _role(name, role) for name, role in job.roles.items()}
     for key in document.keys() & {"expect", "fail_if"}:

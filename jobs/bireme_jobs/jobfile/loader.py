@@ -1,7 +1,7 @@
 """Reading a job, from a file or from Python's own values."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +9,11 @@ from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.build import build
 from bireme_jobs.jobfile.checks import faults
 from bireme_jobs.jobfile.document import to_document
+from bireme_jobs.jobfile.env_file import with_env_files
 from bireme_jobs.jobfile.overrides import apply
 from bireme_jobs.jobfile.source import read_text
 from bireme_jobs.jobfile.tree import Value, from_python
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import JobSpec, key_of, workdirs
 from bireme_jobs.wording import shorten
 
 
@@ -31,17 +32,17 @@ def load(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> JobSpec
     piped = not file.is_file()
     root = apply(root, overrides)
     job = _checked(root, os.getcwd() if piped else base, "job" if piped else file.stem)
-    _check_workdir(root, job)
+    _check_workdirs(root, job)
     origin = None if piped else os.path.join(base, file.name)
-    return replace(job, file=origin, overrides=tuple(overrides))
+    return replace(with_env_files(job, os.environ), file=origin, overrides=tuple(overrides))
 
 
 def from_document(doc: Mapping[str, object], base: Path) -> JobSpec:
     """Check a job that has the form of a job file. Its paths are relative to `base`."""
     root = from_python(doc, "job")
     job = _checked(root, os.path.abspath(base), "job")
-    _check_workdir(root, job)
-    return job
+    _check_workdirs(root, job)
+    return with_env_files(job, os.environ)
 
 
 def with_overrides(job: JobSpec, overrides: Sequence[str]) -> JobSpec:
@@ -53,9 +54,13 @@ def with_overrides(job: JobSpec, overrides: Sequence[str]) -> JobSpec:
         changed = _checked(root, os.path.dirname(job.file), Path(job.file).stem)
     else:
         changed = _checked(root, job.workdir, "job")
-    if changed.workdir != job.workdir:
-        _check_workdir(root, changed)
-    return replace(changed, file=job.file, overrides=(*job.overrides, *overrides))
+    _check_workdirs(root, changed, known=workdirs(job).values())
+    return replace(
+        changed,
+        file=job.file,
+        overrides=(*job.overrides, *overrides),
+        env_file_values=job.env_file_values,
+    )
 
 
 def _checked(root: Value, base: str, name: str) -> JobSpec:
@@ -68,11 +73,11 @@ def _checked(root: Value, base: str, name: str) -> JobSpec:
     return job
 
 
-def _check_workdir(root: Value, job: JobSpec) -> None:
-    if not os.path.isdir(job.workdir):
-        problem = "is not a folder" if os.path.exists(job.workdir) else "does not exist"
-        raise root.nearest(["workdir"]).error(
-            ("workdir",),
-            f"{shorten(job.workdir, 300)} {problem}.",
-            "The path is relative to the job file.",
-        )
+def _check_workdirs(root: Value, job: JobSpec, known: Collection[str] = ()) -> None:
+    for owner, folder in workdirs(job).items():
+        if folder not in known and not os.path.isdir(folder):
+            problem = "is not a folder" if os.path.exists(folder) else "does not exist"
+            key = key_of(owner, "workdir")
+            raise root.nearest(key).error(
+                key, f"{shorten(folder, 300)} {problem}.", "The path is relative to the job file."
+            )

@@ -7,6 +7,7 @@ _THEIRS = {
     "workdir": "working_dir working_directory work_dir cwd chdir",
     "setup": "build install before_script setup_commands pip runtime_env",
     "env": "envs environment env_vars variables environment_variables",
+    "env_file": "env_files dotenv env_from environment_file",
     "secrets": "secret",
     "timeout": "time time_limit timeout_minutes timeout_min active_deadline_seconds walltime",
     "max_time": "timeout time_limit",

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile import scalars as s
 from bireme_jobs.jobfile.kinds import CommandLine, Json, Key, Record, Scalar, Several, Table
 from bireme_jobs.jobfile.tree import KeyPath, Value
@@ -41,6 +42,42 @@ class _Ready(Record):
         return {"anyOf": [s.PORT.json, super().schema()]}
 
 
+_SETUP = Record(
+    {
+        "command": _COMMAND,
+        "env": Key(_ENV, "Variables for setup."),
+        "inputs": Key(
+            Several(s.LINE),
+            "Globs of the files that it depends on. Default: all that git would not ignore.",
+        ),
+        "timeout": Key(s.TIME_LIMIT, "How long setup may take."),
+        "resources": Key(_RESOURCES, "What setup reserves on each node."),
+        "incremental": Key(
+            s.BOOLEAN, "Whether a commit's build starts from what the last build left."
+        ),
+        "share": Key(s.BOOLEAN, "Build on one node, and copy the result to the others."),
+    },
+    shorthand="command",
+)
+
+_NOT_FOR_A_ROLE = {
+    "resources": "A role's setup gets what one of the role's replicas reserves.",
+    "share": "Only the job's setup can be shared; a role's is built on each of its nodes.",
+}
+
+
+class _RoleSetup(Record):
+    def unknown(self, name: str, value: Value, path: KeyPath) -> InputError:
+        if name in _NOT_FOR_A_ROLE:
+            return value.error(path, f'a role\'s setup has no "{name}".', _NOT_FOR_A_ROLE[name])
+        return super().unknown(name, value, path)
+
+
+_ROLE_SETUP = _RoleSetup(
+    {name: key for name, key in _SETUP.keys.items() if name not in _NOT_FOR_A_ROLE},
+    shorthand="command",
+)
+
 ROLE = Record(
     {
         "command": _COMMAND,
@@ -67,10 +104,13 @@ ROLE = Record(
         "max_restarts": Key(s.whole(0), "How often each replica restarts alone. Default: 0."),
         "restart_delay": Key(s.DURATION, "Before its first restart. Default: the job's."),
         "stop_grace": Key(s.DURATION, "From SIGTERM to SIGKILL. Default: the job's."),
+        "setup": Key(_ROLE_SETUP, "In place of the job's. Runs only on this role's nodes."),
+        "workdir": Key(
+            s.LINE, "Where its commands run, relative to this file. Default: the job's."
+        ),
+        "env_file": Key(Several(s.LINE), "Files of NAME=VALUE lines, read after the job's."),
     },
     outer=(
-        "workdir",
-        "setup",
         "secrets",
         "timeout",
         "stall_timeout",
@@ -78,24 +118,6 @@ ROLE = Record(
         "expect",
         "fail_if",
     ),
-)
-
-_SETUP = Record(
-    {
-        "command": _COMMAND,
-        "env": Key(_ENV, "Variables for setup."),
-        "inputs": Key(
-            Several(s.LINE),
-            "Globs of the files that it depends on. Default: all that git would not ignore.",
-        ),
-        "timeout": Key(s.TIME_LIMIT, "How long setup may take."),
-        "resources": Key(_RESOURCES, "What setup reserves on each node."),
-        "incremental": Key(
-            s.BOOLEAN, "Whether a commit's build starts from what the last build left."
-        ),
-        "share": Key(s.BOOLEAN, "Build on one node, and copy the result to the others."),
-    },
-    shorthand="command",
 )
 
 _OPTION_KINDS: dict[Kind, Scalar] = {
@@ -131,9 +153,12 @@ JOB = Record(
         ),
         "setup": Key(_SETUP, "Runs once a node, before the replicas, and is cached."),
         "env": Key(_ENV, "Variables for every replica."),
+        "env_file": Key(
+            Several(s.LINE), "Files of NAME=VALUE lines, relative to this file. env wins over them."
+        ),
         "secrets": Key(
             Several(s.SECRET, commas=True),
-            "Names of variables to take from the caller's environment, and never store.",
+            "Names of variables to take from env_file or your environment, and never store.",
         ),
         "timeout": Key(s.TIME_LIMIT, "How long the job may run, setup left out."),
         "stall_timeout": Key(s.TIME_LIMIT, "Fail when no trainer prints for this long."),

@@ -1,9 +1,9 @@
-"""Making a node ready for one run: its folders, and the build that belongs to them."""
+"""Finding or making the build of one setup, the job's or a role's, for one run on one node."""
 
 import dataclasses
 import os
 import tarfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +14,10 @@ from bireme_launcher.builds.mentions import mentioned, relocate
 from bireme_launcher.builds.record import Build, is_filled, layer, read_build
 from bireme_launcher.builds.traced import TracedSetup
 from bireme_launcher.builds.trees import Tree
-from bireme_launcher.protocol.launch import BuildSpec, Folder, RunSpec, digest
+from bireme_launcher.builds.turns import Turns
+from bireme_launcher.protocol.launch import BuildSpec, RunSpec, digest
 from bireme_launcher.store.files import read_note, remove, write_json
 from bireme_launcher.store.private import private_folder
-from bireme_launcher.workspace import mirror
 from bireme_launcher.workspace.cache import Cache, Hold, disk_use
 
 
@@ -29,40 +29,61 @@ class SetupRun:
     failure: Exception | None
 
 
-# Its argument is the build's folder.
-RunSetup = Callable[[Path], SetupRun]
+# Its arguments are the setup's owner and the build's folder.
+RunSetup = Callable[[str, Path], SetupRun]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """One of a run's folders, as this node has it."""
+
+    root: Path
+    # None for the user's own.
+    tree: Tree | None
 
 
 class Builder:
-    """`pause` is called while waiting for another run's lock, and raises to give up."""
-
     def __init__(
         self,
         cache: Cache,
-        blobs: mirror.Blobs,
         spec: RunSpec,
+        owner: str,
+        folders: Sequence[Opened],
         environ: Mapping[str, str],
+        turns: Turns,
         pause: Callable[[], None],
     ) -> None:
-        self._cache, self._spec, self._pause = cache, spec, pause
-        self._holds: list[Hold] = []
+        """`pause` is as for `Cache.wait_for`."""
+        self._cache, self._spec, self._folders = cache, spec, folders
+        self._environ, self._turns, self._pause = environ, turns, pause
+        self.owner, self.spec = owner, spec.builds.get(owner)
         self._trees: list[Tree] = []
         self._place: InPlaceBuild | None = None
-        self._turns: list[Hold] = []
-        self._blobs, self._environ = blobs, environ
+        self._scratch_hold: Hold | None = None
         self._build: Hold | None = None
         self._record: Build | None = None
         self._traced: TracedSetup | None = None
-        self.roots: list[Path] = []
+        self._earlier: Collection[str] = ()
+        # Whether the build is new on this node.
+        self.made = False
         self.variables: dict[str, str] = {}
 
     @property
-    def workdir(self) -> Path:
-        return self.roots[-1] / self._spec.workdir
+    def trees(self) -> dict[Path, Tree]:
+        """The folders of ours that its setup works in, by their roots."""
+        return {tree.root: tree for tree in self._trees}
+
+    def products(self, root: Path) -> dict[str, Path]:
+        """What the build has for one of `trees`, and where it keeps each."""
+        assert self._build and self._record
+        number = list(self.trees).index(root)
+        saved = self._build.path / f"products-{number}"
+        return {path: saved / path for path in self._record.products[number]}
 
     @property
-    def checkout(self) -> Path | None:
-        return self.roots[0] if self._spec.commit else None
+    def written_in_place(self) -> set[str]:
+        place, record = self._place, self._record
+        return {str(place.root / path) for path in record.own} if place and record else set()
 
     @property
     def path(self) -> Path | None:
@@ -75,87 +96,76 @@ class Builder:
         return {f: layer(Path(record.path), f) for f in record.layers} if record else {}
 
     def open(self) -> None:
-        self.roots = [self._open(folder) for folder in self._spec.folders]
-        spec, sandbox = self._spec.build, self._spec.sandbox
-        traced = spec if sandbox and sandbox.trace_setup and self.checkout else None
+        first, sandbox, commit = self._folders[0].root, self._spec.sandbox, self._spec.commit
+        traced = self.spec if sandbox and sandbox.trace_setup and commit else None
         # One for each tree, since an incremental build goes by the times of that tree's files.
         # A traced setup shares it with no other, so that we know what went into its files.
-        name = digest(str(self.roots[0]), *([traced.recipe] if traced else []))
-        self._scratch = self._wait_for("caches", name, shared=True).path
+        name = digest(str(first), *filter(None, [traced and traced.recipe, self.owner]))
+        self._scratch_hold = self._cache.wait_for("caches", name, self._pause, shared=True)
+        self._scratch = self._scratch_hold.path
+        (self._scratch / "files").mkdir(exist_ok=True)
+        self.variables["BIREME_CACHE"] = str(self._scratch / "files")
+        if commit:
+            self.variables |= {"BIREME_CHECKOUT": str(first), "BIREME_COMMIT": commit}
+        if self.spec:
+            self._open_folders(self.spec)
         if traced:
             notes, in_place = self._notes(traced.recipe), [self._place.root] if self._place else []
             self._traced = TracedSetup(
                 traced, self._trees[0], self._scratch, notes, self._environ, in_place
             )
-        (self._scratch / "files").mkdir(exist_ok=True)
-        self.variables["BIREME_CACHE"] = str(self._scratch / "files")
-        if self._spec.commit:
-            self.variables["BIREME_CHECKOUT"] = str(self.roots[0])
-            self.variables["BIREME_COMMIT"] = self._spec.commit
 
-    def _open(self, folder: Folder) -> Path:
-        root = Path(folder.path)
-        if folder.files is None:
-            if self._spec.build:
-                notes = self._notes(folder.path)
-                self._place = InPlaceBuild(root, notes, skip={str(self._cache.root.parent)})
-            return root
-        if folder.shipped:
-            hold = self._cache.hold_any("trees", digest(folder.project))
-            self._holds.append(hold)
-            root = hold.path / "files"
-            mirror.fill(root, folder, self._blobs.folder(folder.project), hold.path / "files.json")
-        else:
-            hold = self._wait_for("trees", digest(folder.path))
-        self._trees.append(Tree(root, folder.files, hold.path))
-        return root
+    def _open_folders(self, spec: BuildSpec) -> None:
+        """The checkout, and the one that its working folder lies in."""
+        workdir = self._spec.workdirs[self.owner]
+        self._workdir = self._folders[workdir.folder].root / workdir.path
+        numbers = sorted({workdir.folder, *([0] if self._spec.commit else [])})
+        folders = [self._folders[number] for number in numbers]
+        for folder in folders:
+            if folder.tree:
+                self._trees.append(folder.tree.seen_by(self.owner) if self.owner else folder.tree)
+            else:
+                notes, skip = self._notes(str(folder.root)), {str(self._cache.root.parent)}
+                self._place = InPlaceBuild(folder.root, notes, skip)
+        ours = [self._cache.root, *(folder.root for folder in folders)]
+        notes = self._notes(self._elsewhere)
+        self._external = ExternalInstall(notes, spec.setup, self._environ, ours)
 
     def _notes(self, name: str) -> Path:
         return private_folder(self._cache.root / "places") / f"{digest(name)}.json"
 
-    def _wait_for(self, kind: str, name: str, *, shared: bool = False) -> Hold:
-        while not (hold := self._cache.hold(kind, name, shared=shared)):
-            self._pause()
-        self._holds.append(hold)
-        return hold
+    def find(self) -> bool:
+        """Hold a build that serves this run, or else a folder to make it in."""
+        assert self.spec
+        self._build, self._record = self._find(self.spec)
+        return self._record is not None
 
-    def build(self, run_setup: RunSetup, archive: Path | None) -> None:
-        """Find the build, unpack `archive`, or call `run_setup`."""
-        if self._spec.build:
-            self._provide(self._spec.build, run_setup, archive)
-        else:
-            for tree in self._trees:
-                tree.sweep()
-        self.workdir.mkdir(parents=True, exist_ok=True)
+    def let_go(self) -> None:
+        if self._build:
+            self._build.release()
+        self._build = self._record = None
 
-    def _provide(self, spec: BuildSpec, run_setup: RunSetup, archive: Path | None) -> None:
-        ours = [self._cache.root, *self.roots]
-        notes = self._notes(self._elsewhere)
-        self._external = ExternalInstall(notes, spec.setup, self._environ, ours)
-        while True:
-            hold, found = self._claim(spec)
-            self._holds.append(hold)
-            self._build, self.variables["BIREME_PREFIX"] = hold, str(hold.path / "prefix")
-            if found is None and archive:
-                found = self._unpack(archive, hold.path)
-            if record := found or self._make(spec, hold.path, run_setup):
-                break
-            self._build = None
-            for held in (hold, *self._turns):
-                held.release()
-        if found:
-            sources = {path: token for path, token in found.sources.items() if token}
+    def build(self, run_setup: RunSetup, archive: Path | None, earlier: Collection[str]) -> bool:
+        """Find the build, unpack `archive`, or call `run_setup`. False if it must wait its turn.
+
+        `earlier` names the builds that this run has taken before it.
+        """
+        if self._build is None:
+            self.find()
+        assert self.spec and self._build
+        spec, path, self._earlier = self.spec, self._build.path, earlier
+        self.variables["BIREME_PREFIX"] = str(path / "prefix")
+        if found := self._record or (self._unpack(archive, path) if archive else None):
+            sources = {name: token for name, token in found.sources.items() if token}
             lineage = Lineage(sources, filled=found.filled)
             for number, tree in enumerate(self._trees):
-                saved, products = hold.path / f"products-{number}", list(found.products[number])
-                tree.restore(spec.recipe, hold.path.name, saved, products, lineage)
-        self._record = record
-        hold.share()
-        still = {digest(name) for name in self._contested()}
-        for turn in self._turns:
-            turn.share() if turn.path.name in still else turn.release()
-        if found is None:
-            self._cache.trim(self._spec.cache_limit)
+                saved, products = path / f"products-{number}", list(found.products[number])
+                tree.restore(spec.recipe, path.name, saved, products, lineage)
+        self.made |= found is None
+        self._record = found or self._make(spec, path, run_setup)
+        if self._record:
+            self._build.share()
+        return self._record is not None
 
     @property
     def _elsewhere(self) -> str:
@@ -167,36 +177,13 @@ class Builder:
         habits = self._traced.habits
         return habits.installs or not habits.observed
 
-    def _contested(self) -> list[str]:
+    def contested(self) -> list[str]:
         """What setup may write to that is not this run's alone."""
         names = [self._elsewhere] if self._may_install() else []
         if place := self._place:
             place.reload()
             names += [str(place.root)] if place.holds_builds or not place.known else []
-        return names if self._spec.takes_turns else []
-
-    def _claim(self, spec: BuildSpec) -> tuple[Hold, Build | None]:
-        """Runs that need different builds there take turns."""
-        while True:
-            if not self._take_turns(shared=True):
-                continue
-            hold, record = self._find(spec)
-            if record or not self._turns:
-                return hold, record
-            for held in (hold, *self._turns):
-                held.release()
-            if self._take_turns(shared=False):
-                return self._find(spec)
-
-    def _take_turns(self, *, shared: bool) -> bool:
-        """False if, during the wait, another run has found out which turns are needed."""
-        names = self._contested()
-        self._turns = [self._wait_for("places", digest(name), shared=shared) for name in names]
-        if not names or self._contested() == names:
-            return True
-        for turn in self._turns:
-            turn.release()
-        return False
+        return names
 
     def _find(self, spec: BuildSpec) -> tuple[Hold, Build | None]:
         """A build that serves this run, or else the sole hold on a folder to make it in."""
@@ -238,15 +225,15 @@ class Builder:
         return elsewhere and not self._external.is_latest(name)
 
     def _whole(self, record: Build, name: str) -> bool:
-        assert self._spec.build
-        needs_cache = record.needs_cache or self._spec.build.runs_use_cache
+        assert self.spec
+        needs_cache = record.needs_cache or self.spec.runs_use_cache
         latest_in_cache = read_note(self._scratch / "latest.json") == name
         if (needs_cache and not latest_in_cache) or self._superseded(record, name):
             return False
         if self._traced and not self._traced.whole(record, latest_in_cache=latest_in_cache):
             return False
         return self._place is None or self._place.still_holds(
-            name, record.written, self._spec.build.inputs
+            name, record.written, self.spec.inputs
         )
 
     def _run(self, spec: BuildSpec, path: Path, run_setup: RunSetup, *, clean: bool) -> Build:
@@ -260,11 +247,12 @@ class Builder:
         if self._traced:
             layered = bool(self._spec.sandbox and self._spec.sandbox.layered)
             self._traced.before_build(kept[0], clean=clean, layered=layered)
-        self.workdir.mkdir(parents=True, exist_ok=True)
+            self._trees[0].note_sources()
+        self._workdir.mkdir(parents=True, exist_ok=True)
         if self._may_install() and not self._out_of_turn():
-            self._external.set_latest(None)
+            self._external.set_latest(None, self._earlier)
         self._external.before_build()
-        run = run_setup(path)
+        run = run_setup(self.owner, path)
         filled, ended = is_filled(path, run.layers), run.failure is None
         elsewhere = not filled and self._external.seems_to_have_installed()
         if self._traced:
@@ -273,26 +261,25 @@ class Builder:
         elif ended:
             self._external.remember(installs=elsewhere)
         if elsewhere and self._traced:
-            self._external.set_latest(None)
+            self._external.set_latest(None, self._earlier)
         if run.failure:
             raise run.failure
         return Build(str(path), 0, elsewhere=elsewhere, layers=run.layers, filled=filled)
 
     def _out_of_turn(self) -> bool:
-        turns = {turn.path.name for turn in self._turns}
-        return self._traced is not None and digest(self._elsewhere) not in turns
+        return self._traced is not None and self._elsewhere not in self._turns
 
     def _make(self, spec: BuildSpec, path: Path, run_setup: RunSetup) -> Build | None:
         """None if it turned out to install where other runs do, and must wait for its turn."""
         if self._place:
-            self._place.before_build()
+            self._place.before_build(self._earlier)
         record = self._run(spec, path, run_setup, clean=False)
         if self._traced and self._traced.may_be_stale:
             record = self._run(spec, path, run_setup, clean=True)
         if record.elsewhere and self._out_of_turn():
             return None
         if record.elsewhere:
-            self._external.set_latest(path.name)
+            self._external.set_latest(path.name, self._earlier)
         # Commits that share a build must all find the same, so with `inputs` only the prefix stays.
         keeps = self._spec.commit is None or spec.setup.inputs is None
         lineage = self._traced.lineage if self._traced else Lineage()
@@ -306,10 +293,12 @@ class Builder:
             record,
             size=disk_use(path),
             products=tuple(products),
-            written=self._place.after_build(path.name) if self._place else {},
             bound_to=tuple(str(root) for root in roots if root in named),
             needs_cache=self._scratch in named,
         )
+        if place := self._place:
+            written = place.after_build(path.name, self.owner, {*self._spec.builds} - {self.owner})
+            record = dataclasses.replace(record, written=written, own=place.written_by(self.owner))
         record = self._traced.complete(record) if self._traced else record
         write_json(self._scratch / "latest.json", path.name)
         write_json(path / "build.json", record)
@@ -352,7 +341,7 @@ class Builder:
         return record if self._whole(record, path.name) else None
 
     def close(self) -> None:
-        for hold in self._holds:
+        for hold in filter(None, (self._build, self._scratch_hold)):
             hold.release()
 
 

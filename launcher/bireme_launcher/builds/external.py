@@ -7,7 +7,7 @@ import glob
 import itertools
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +41,16 @@ class ExternalInstall:
         known = self._read().get("installs", {}).get(self._key)
         return bool(self._installer or self._named) if known is None else bool(known)
 
-    def is_latest(self, build: str) -> bool:
-        return self._read().get("latest") == build
+    def _latest(self) -> list[str]:
+        return str(self._read().get("latest") or "").split()
 
-    def set_latest(self, build: str | None) -> None:
-        write_json(self._notes, {**self._read(), "latest": build})
+    def is_latest(self, build: str) -> bool:
+        return build in self._latest()
+
+    def set_latest(self, build: str | None, earlier: Collection[str]) -> None:
+        """The builds that the same run has `earlier` are meant to lie below this one."""
+        latest = [name for name in self._latest() if name in earlier] + ([build] if build else [])
+        write_json(self._notes, {**self._read(), "latest": " ".join(latest)})
 
     def before_build(self) -> None:
         self._before = self._look()

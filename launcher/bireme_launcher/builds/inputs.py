@@ -8,42 +8,49 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bireme_jobs.plain import to_plain
-from bireme_jobs.spec import JobSpec, Setup
+from bireme_jobs.spec import JobSpec, Setup, setups, workdirs
 from bireme_launcher.builds.heuristics import named_paths, variables_read
 from bireme_launcher.protocol.checkout import Checkout
-from bireme_launcher.protocol.launch import BuildSpec, digest
+from bireme_launcher.protocol.launch import BuildSpec, Folder, digest
 from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.workspace import folders
 
 
-def subfolder(job: JobSpec, checkout: Checkout) -> str | None:
-    """The working folder within the checkout; None if it lies elsewhere."""
-    path = os.path.relpath(job.workdir, checkout.root)
-    return None if path.split("/")[0] == ".." else path
-
-
 def build_spec(
     job: JobSpec,
+    owner: str,
     checkout: Checkout | None,
-    environ: Mapping[str, str] | None = None,
-    sandbox: Sandbox | None = None,
-) -> tuple[BuildSpec | None, list[str]]:
-    """With it, the globs that match nothing. `environ` is what setup inherits, if known."""
-    if (setup := job.setup) is None:
-        return None, []
+    place: tuple[Folder, str],
+    environ: Mapping[str, str] | None,
+    sandbox: Sandbox | None,
+) -> tuple[BuildSpec, list[str]]:
+    """That of one of the job's `setups`, and the globs that match nothing.
+
+    `place` is its working folder, within a folder. `environ` is what it inherits, if known.
+    """
+    setup, (folder, inner) = setups(job)[owner], place
+    workdir = workdirs(job)[owner]
     if checkout is None:
-        project = [job.workdir]
-        inputs, unmatched = _in_folder(job.workdir, setup.inputs)
+        project = [workdir]
+        inputs, unmatched = _in_folder(folder.path, inner, setup.inputs)
     else:
-        within = subfolder(job, checkout)
-        project = [checkout.project, within or job.workdir]
+        within = inner if folder.path == checkout.root else None
+        project = [checkout.project, within or workdir]
         files, unmatched = _in_checkout(checkout.files, within, setup.inputs)
-        held, missed = ({}, unmatched) if within else _held_still(job.workdir, setup.inputs)
+        held, missed = ({}, unmatched) if within else _held_still(folder.path, inner, setup.inputs)
         unmatched = [pattern for pattern in unmatched if pattern in missed]
         inputs = {"/": digest(files, held)}
     # How long it may take, and where, does not change what it makes.
     what = to_plain(dataclasses.replace(setup, timeout=None, share=False, incremental=None))
-    texts = [str(part) for role in job.roles.values() for part in (role.command, role.env)]
+    if owner:
+        resources = job.roles[owner].resources
+        setup = dataclasses.replace(setup, resources=resources)
+        what = [what, owner, bool(resources.gpus), resources.gpu_type]
+    if len(setups(job)) > 1:
+        # What it installed outside our folders may have been written over by the others.
+        what = [what, list(setups(job))]
+    roles = [job.roles[owner]] if owner else [r for r in job.roles.values() if not r.setup]
+    texts = [str(part) for role in roles for part in (role.command, role.env)]
     uses_cache = any("BIREME_CACHE" in text for text in [*texts, str(job.env)])
     around = _surroundings(job, setup, checkout, environ) if environ is not None else None
     recipe = digest(project, what, around)
@@ -78,21 +85,25 @@ def forget() -> None:
     _outside_files.cache_clear()
 
 
-def _in_folder(folder: str, globs: tuple[str, ...] | None) -> tuple[dict[str, str], list[str]]:
-    root = Path(folder)
-    everything = folders.listed(root)
+def _in_folder(
+    folder: str, inner: str, globs: tuple[str, ...] | None
+) -> tuple[dict[str, str], list[str]]:
+    """Globs are relative to `inner`. With none, all of `folder` counts: a build may read `..`."""
     if globs is None:
-        return folders.describe(root, everything, quick=True), []
+        return folders.describe(Path(folder), folders.listed(Path(folder)), quick=True), []
+    root = Path(folder, inner)
+    everything = folders.listed(root)
     paths, unmatched = set(), []
     for pattern in globs:
         found = set(folders.patterns([pattern]).match_files(everything))
         # What is named outright counts even if git ignores it, or it lies outside.
         for path in glob.glob(pattern, root_dir=root, recursive=True):
             inside = folders.listed(root / path) if (root / path).is_dir() else []
-            found |= {os.path.normpath(os.path.join(path, inner)) for inner in inside or ["."]}
+            found |= {os.path.normpath(os.path.join(path, name)) for name in inside or ["."]}
         paths |= found
         unmatched += [] if found else [pattern]
-    return folders.describe(root, paths, quick=True), unmatched
+    paths = {os.path.normpath(os.path.join(inner, path)) for path in paths}
+    return folders.describe(Path(folder), paths, quick=True), unmatched
 
 
 _held_still = functools.cache(_in_folder)

@@ -18,13 +18,16 @@ def layer(build: Path, folder: str) -> Path:
     return build / "layers" / digest(folder)
 
 
-def is_filled(build: Path, layers: Iterable[str]) -> bool:
+def holds_files(layer: Path) -> bool:
     """Merely to run Python may put bytecode in a layer."""
-    return bool(os.listdir(build / "prefix")) or any(
+    return any(
         not entry.is_dir(follow_symlinks=False) and "__pycache__" not in path
-        for folder in layers
-        for path, entry in walk(layer(build, folder))
+        for path, entry in walk(layer)
     )
+
+
+def is_filled(build: Path, layers: Iterable[str]) -> bool:
+    return bool(os.listdir(build / "prefix")) or any(holds_files(layer(build, f)) for f in layers)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Build:
     outside: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     # It left files in $BIREME_CACHE, which a run might use.
     fills_cache: bool = False
+    # Those of `written` that this very setup is known to have written.
+    own: tuple[str, ...] = ()
 
 
 def read_build(path: Path) -> Build | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from bireme_jobs.plain import from_plain
 from bireme_jobs.spec import Setup
 from bireme_launcher.builds.heuristics import safely_incremental
-from bireme_launcher.builds.lineage import Lineage
+from bireme_launcher.builds.lineage import Lineage, tracked
 from bireme_launcher.store.files import (
     FOLDER,
     Stamp,
@@ -22,6 +22,7 @@ from bireme_launcher.store.files import (
     stamp,
     write_json,
 )
+from bireme_launcher.store.private import private_folder
 
 
 def walk(root: Path, skip: Container[str] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -51,6 +52,15 @@ def copy(source: Path, target: Path) -> None:
         shutil.copy2(source, target, follow_symlinks=False)
 
 
+def _move(source: Path, target: Path) -> None:
+    """A folder's content is left where it is."""
+    if stamp(source) == FOLDER:
+        copy(source, target)
+    else:
+        make_room(target)
+        shutil.move(source, target)
+
+
 def _contains(path: Path, text: bytes) -> bool:
     if path.is_symlink():
         return text in os.readlink(os.fsencode(path))
@@ -69,13 +79,41 @@ class Tree:
     def __init__(self, root: Path, files: Mapping[str, str], notes: Path) -> None:
         self.root = root
         self.files = files
-        self._notes = notes / "products.json"
-        self._parked = notes / "parked"
+        self._home = notes
         self._before: dict[str, Stamp] = {}
         # Whether an earlier run was here, so that its files may be old.
         self.used = (notes / "used").exists()
         if not self.used:
             (notes / "used").touch()
+
+    def seen_by(self, role: str) -> "Tree":
+        """The same folder, with notes of its own on what that role's setup wrote there."""
+        tree = Tree(self.root, self.files, private_folder(self._home / "roles" / role))
+        tree.used = self.used
+        return tree
+
+    @property
+    def _notes(self) -> Path:
+        return self._home / "products.json"
+
+    @property
+    def _parked(self) -> Path:
+        return self._home / "parked"
+
+    def set_aside(self) -> None:
+        """Move its products out of another setup's sight. They keep their times."""
+        products = (read_note(self._notes) or {}).get("products", {})
+        for path in sorted(self._intact(products) - self.files.keys()):
+            _move(self.root / path, self._home / "aside" / path)
+
+    def bring_back(self, but: Collection[str] | None = None) -> None:
+        """With `but`, those paths stay aside for the next build. Otherwise nothing does."""
+        aside, taken = self._home / "aside", {**self.files, **dict.fromkeys(but or (), "")}
+        for path, _ in list(walk(aside)):
+            if not tracked([path], taken) and not os.path.lexists(self.root / path):
+                _move(aside / path, self.root / path)
+        if but is None:
+            remove(aside)
 
     def sweep(self, keep: Collection[str] = ()) -> None:
         """Delete all but the commit's files and `keep`."""
@@ -120,8 +158,7 @@ class Tree:
             for path, mark in notes["products"].items():
                 parked = self._parked / path
                 if mark != FOLDER and path not in self.files and os.path.lexists(parked):
-                    make_room(self.root / path)
-                    shutil.move(parked, self.root / path)
+                    _move(parked, self.root / path)
             # No build tool would notice that a prefix which is built into a product has moved.
             keep = {
                 path
@@ -133,6 +170,10 @@ class Tree:
         self._before = {path: mark for path, mark in stamps(self.root).items() if path not in keep}
         kept = any(notes["products"][path] != FOLDER for path in keep)
         return from_plain(Lineage, notes.get("lineage", {}) if kept else {})
+
+    def note_sources(self) -> None:
+        """After their times were changed for the build's sake, which makes them no products."""
+        self._before |= {path: mark for path in self.files if (mark := stamp(self.root / path))}
 
     def after_build(
         self, recipe: str, build: str, saved: Path | None, lineage: Lineage
@@ -149,8 +190,7 @@ class Tree:
             if saved:
                 copy(self.root / path, saved / path)
             elif mark != FOLDER and path not in self.files:
-                make_room(self._parked / path)
-                shutil.move(self.root / path, self._parked / path)
+                _move(self.root / path, self._parked / path)
         self.sweep(products if saved else ())
         return list(products) if saved else []
 

@@ -1,15 +1,16 @@
 """Gathering a `Launch`: the secrets, folders and build inputs that a run takes from its caller."""
 
+import dataclasses
 import functools
 import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from bireme_jobs.errors import InputError
-from bireme_jobs.plain import to_plain
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.jobfile.env_file import file_variables, places_of_env_files, with_env_files
+from bireme_jobs.spec import JobSpec, key_of, setups
 from bireme_launcher.builds import inputs
+from bireme_launcher.client.secrets import read_secrets as read_secrets
 from bireme_launcher.cluster.backend import Backend
 from bireme_launcher.node import startup
 from bireme_launcher.protocol.checkout import Checkout
@@ -21,10 +22,9 @@ from bireme_launcher.protocol.launch import (
 )
 from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.workspace.folders import size_limit
+from bireme_launcher.workspace.workdirs import lay_out
 
 CACHE_LIMIT = "20Gi"
-# A shorter secret can stand in a job file by chance.
-_TELLING_SECRET = 8
 
 
 def gather(
@@ -36,58 +36,49 @@ def gather(
     one_of_many: bool = False,
     sandbox: Sandbox | None = None,
 ) -> Launch:
+    job = with_env_files(job, environ)
     secrets, caller = read_secrets(job, environ), backend.caller(environ)
-    within = inputs.subfolder(job, checkout) if checkout else None
-    needed = [Folder(checkout.root, checkout.project, checkout.files)] if checkout else []
-    if within is None:
-        if not os.path.isdir(job.workdir):
-            raise InputError(f"the job's working folder, {job.workdir}, does not exist.")
-        needed.append(Folder(job.workdir, f"{os.uname().nodename}:{job.workdir}"))
-    admitted = tuple(map(backend.workspace.admit, needed))
+    needed, workdirs = lay_out(job, checkout)
+    admitted = tuple(_without_env_files(backend.workspace.admit(f), job) for f in needed)
     inherited = caller.environ if caller else None
-    build, unmatched = inputs.build_spec(job, checkout, inherited, sandbox)
-    warnings = [f'setup.inputs: "{pattern}" matches no file.' for pattern in unmatched]
+    builds, warnings = {}, []
+    for owner in setups(job):
+        place = needed[workdirs[owner].folder], workdirs[owner].path
+        builds[owner], unmatched = inputs.build_spec(
+            job, owner, checkout, place, inherited, sandbox
+        )
+        key = ".".join(key_of(owner, "setup"))
+        warnings += [f'{key}.inputs: "{pattern}" matches no file.' for pattern in unmatched]
     warnings += [
         f"The secret {name} is too short to be masked in logs."
-        for name, value in secrets.items()
-        if 0 < len(value.strip()) < SHORTEST_SECRET
+        for name in job.secrets
+        if any(0 < len(own.get(name, "").strip()) < SHORTEST_SECRET for own in secrets.values())
     ]
     spec = RunSpec(
         folders=admitted,
-        workdir=within or ".",
+        workdirs=workdirs,
         support=_support(),
         commit=checkout.commit if checkout else None,
-        build=build,
+        builds=builds,
         secrets=secrets,
+        file_variables={role: file_variables(job, role) for role in job.roles},
         caller=caller,
         takes_turns=one_of_many or checkout is not None,
         cache_limit=size_limit("BIREME_CACHE_LIMIT", CACHE_LIMIT),
         sandbox=sandbox,
     )
+    job = dataclasses.replace(job, env_file_values={})
     return Launch(job, spec, backend.workspace, tuple(warnings))
 
 
-def read_secrets(job: JobSpec, environ: Mapping[str, str]) -> dict[str, str]:
-    if missing := [name for name in job.secrets if name not in environ]:
-        raise InputError(
-            f"the job's secrets include {', '.join(missing)}, which your environment lacks.",
-            f"Run: export {missing[0]}=...",
-        )
-    stored = list(_strings(to_plain(job))) if job.secrets else []
-    for name in job.secrets:
-        if len(environ[name]) >= _TELLING_SECRET and any(environ[name] in s for s in stored):
-            raise InputError(
-                f"the value of the secret {name} is written in the job, and would be stored.",
-                f"Write ${name} in a command, in single quotes if it is given to --set.",
-            )
-    return {name: environ[name] for name in job.secrets}
-
-
-def _strings(value: object) -> list[str]:
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return [text for item in items for text in _strings(item)]
-    return [value] if isinstance(value, str) else []
+def _without_env_files(folder: Folder, job: JobSpec) -> Folder:
+    """A node keeps what is shipped to it long after the run."""
+    if not folder.shipped:
+        return folder
+    root = os.path.realpath(folder.path)
+    private = {os.path.relpath(path, root) for path in places_of_env_files(job)}
+    files = {path: token for path, token in (folder.files or {}).items() if path not in private}
+    return dataclasses.replace(folder, files=files)
 
 
 @functools.cache

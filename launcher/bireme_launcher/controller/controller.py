@@ -167,10 +167,12 @@ class Controller:
             context.launch = regather()
         nodes = self._nodes = NodeGroup(allocation, context.folder)
         nodes.begin(context.launch)
-        replicas = self._plan(nodes).replicas
-        seats = tuple(events.ReplicaAssignment(r.role, r.index, r.host, r.gpus) for r in replicas)
+        plan = self._plan(nodes)
+        seats = tuple(
+            events.ReplicaAssignment(r.role, r.index, r.host, r.gpus) for r in plan.replicas
+        )
         self._recorder.record(events.Planned(seats, nodes.hosts, context.launch.spec.commit))
-        preparation = Preparation(context, nodes, self._cache)
+        preparation = Preparation(context, nodes, plan, self._cache)
         if not preparation.run():
             if context.fault:
                 return self._fail_by_fault()

@@ -20,6 +20,7 @@ from bireme_launcher.controller.endings import Endings
 from bireme_launcher.controller.follow import Trip
 from bireme_launcher.controller.supervisor import Verdict
 from bireme_launcher.protocol.cluster import LOOPBACK
+from bireme_launcher.store import layout
 from bireme_launcher.store.events import Exited, Fault
 
 _TAIL = 1 << 20
@@ -161,15 +162,17 @@ def of_fault(fault: Fault, host: str, endings: Mapping[str, Ending]) -> Diagnosi
 
 def of_setup(exited: Exited, log: Path, timeout: float | None) -> Diagnosis:
     """`timeout` is given if setup ran into it."""
+    role = layout.setup_parts(exited.name)[1] or None
     if timeout:
         message = f"Setup was not done after {timeout:g} s"
-        return Diagnosis(make_failure("setup_failed", message, key="timeout", log=str(log)))
-    found = blame([Ending("setup", 0, str(log), exited.exit_code, exited.signal)]).failure
-    assert found
-    signature = sign("setup_failed", found.signature)
+        found = make_failure("setup_failed", message, key="timeout", log=str(log))
+        return Diagnosis(dataclasses.replace(found, role=role))
+    blamed = blame([Ending("setup", 0, str(log), exited.exit_code, exited.signal)]).failure
+    assert blamed
+    signature = sign("setup_failed", blamed.signature)
     return Diagnosis(
         dataclasses.replace(
-            found, kind="setup_failed", signature=signature, secondary=False, role=None, index=None
+            blamed, kind="setup_failed", signature=signature, secondary=False, role=role, index=None
         )
     )
 

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bireme_jobs.failures.model import Diagnosis
+from bireme_jobs.plan import Plan
 from bireme_jobs.scheduling import planning
+from bireme_jobs.spec import JOB_ITSELF
 from bireme_launcher.controller.context import RunContext
 from bireme_launcher.controller.node_group import NodeGroup
 from bireme_launcher.protocol.calls import Endpoint
@@ -20,9 +22,15 @@ from bireme_launcher.workspace.shipped import ship
 
 
 class Preparation:
-    def __init__(self, context: RunContext, nodes: NodeGroup, cache: Path) -> None:
+    def __init__(self, context: RunContext, nodes: NodeGroup, plan: Plan, cache: Path) -> None:
         """`cache` is the controller's own, where it keeps builds to pass on."""
         self._context, self._nodes, self._cache = context, nodes, Cache(cache)
+        # For each node, as in `Prepare`. A role's setup has the GPUs of one of its replicas.
+        self._gpus: list[dict[str, tuple[str, ...]]] = [{} for _ in nodes.grants]
+        for replica in plan.replicas:
+            owner, grant = context.launch.spec.builder_of(replica.role), nodes.grants[replica.node]
+            gpus = replica.gpus if owner else planning.setup_gpus(context.job, grant)
+            self._gpus[replica.node].setdefault(owner, gpus)
         self._running: dict[str, float] = {}
         self._sizes: dict[str, int] = {}
         self._stop_began = math.inf
@@ -31,7 +39,7 @@ class Preparation:
 
     def run(self) -> bool:
         """False if it failed, was stopped or met a fault."""
-        build, chosen = self._context.launch.spec.build, self._nodes.live
+        build, chosen = self._context.launch.spec.builds.get(JOB_ITSELF), self._nodes.live
         reached = self._context.launch.workspace.path_on_nodes(self._cache.root)
         if reached or not (build and build.setup.share):
             return self._prepare(chosen, None)
@@ -41,6 +49,7 @@ class Preparation:
             time.sleep(0.1)
         try:
             if not list(hold.path.glob("*.tar")):
+                chosen.sort(key=lambda node: JOB_ITSELF not in self._gpus[node])
                 if not self._prepare(chosen[:1], None):
                     return False
                 self._take_build(chosen.pop(0), hold)
@@ -61,10 +70,10 @@ class Preparation:
     def _stage(self, number: int, archive: Path | None, node: Endpoint) -> None:
         launch = self._context.launch
         launch.workspace.stage(node, launch.spec.folders)
+        archive = archive if JOB_ITSELF in self._gpus[number] else None
         if archive:  # as a project of its own, so that it is evicted on its own
             ship(node, archive.name, {archive.name: archive})
-        gpus = planning.setup_gpus(launch.job, self._nodes.grants[number])
-        node.ask(Prepare(gpus, archive.name if archive else None))
+        node.ask(Prepare(self._gpus[number], archive.name if archive else None))
 
     def _prepare(self, chosen: Sequence[int], archive: Path | None) -> bool:
         context, nodes = self._context, self._nodes
@@ -79,7 +88,7 @@ class Preparation:
                     continue
                 if isinstance(event, events.Fault) and event.node is not None:
                     waiting.discard(event.node)
-                if isinstance(event, events.Started) and archive:
+                if isinstance(event, events.Started) and archive and not _owner(event.name):
                     why = "the shared build refers to paths that differ there"
                     context.recorder.record(events.Warned(f"Setup ran on a second node: {why}."))
                 self._hear(event)
@@ -87,7 +96,7 @@ class Preparation:
         return ready and not (context.fault or self.failure or context.stopped())
 
     def _log(self, name: str) -> Path:
-        return self._context.folder / layout.setup_log(layout.setup_node(name))
+        return self._context.folder / layout.setup_log(name)
 
     def _show(self, name: str, *, last: bool) -> None:
         size = self._log(name).stat().st_size if self._log(name).exists() else 0
@@ -112,9 +121,9 @@ class Preparation:
 
     def _watch(self, now: float) -> None:
         context = self._context
-        timeout = context.job.setup.timeout if context.job.setup else None
         for name, since in self._running.items():
             self._show(name, last=False)
+            timeout = context.launch.spec.builds[_owner(name)].setup.timeout
             if timeout and now - since > timeout:
                 self._fail(events.Exited(name, 0, None), timeout)
         if self._stop_began == math.inf and (self.failure or context.fault or context.stopped()):
@@ -125,3 +134,7 @@ class Preparation:
         ):
             self._killed = True
             self._nodes.tell(Stop(now=True))
+
+
+def _owner(name: str) -> str:
+    return layout.setup_parts(name)[1]

@@ -1,6 +1,7 @@
 """One run's work on one node."""
 
 import contextlib
+import functools
 import os
 import queue
 import signal
@@ -13,8 +14,9 @@ from bireme_jobs.errors import ClusterError, classify
 from bireme_jobs.frameworks import ends_by_itself
 from bireme_jobs.plan import ReplicaPlan
 from bireme_jobs.scheduling.planning import make_plan, thread_counts
-from bireme_jobs.spec import STOP_GRACE, JobSpec
-from bireme_launcher.builds.builder import Builder, SetupRun
+from bireme_jobs.spec import JOB_ITSELF, STOP_GRACE, JobSpec
+from bireme_launcher.builds.builder import SetupRun
+from bireme_launcher.builds.node_builds import NodeBuilds
 from bireme_launcher.node import environment
 from bireme_launcher.node.farewell import Terms
 from bireme_launcher.node.outbox import Outbox
@@ -41,6 +43,7 @@ class NodeRun(Service):
     def __init__(self, node: int, begin: calls.Begin, caller: Caller, processes: Processes) -> None:
         self._node, self._spec, self._processes = node, begin.spec, processes
         self._cache, self._inherited = Cache(Path(caller.cache)), caller.environ
+        self._cores = len(caller.attributes.cores)
         # Logs and output wait in a spool where the run's own folder is out of reach.
         self._spool = None if begin.folder else self._cache.hold_any("spools", os.urandom(8).hex())
         self.folder = self._spool.path if self._spool else Path(str(begin.folder))
@@ -49,9 +52,9 @@ class NodeRun(Service):
         self._replicas = Replicas(processes, self.folder / layout.OUTPUT, self.outbox.put)
         self.blobs = Blobs(self._cache)
         self.files = Files(self.folder, self._replicas.being_written)
-        self.builder = Builder(self._cache, self.blobs, self._spec, self._inherited, self._pause)
+        self._builds = NodeBuilds(self._cache, self.blobs, self._spec, self._inherited, self._pause)
         asked = self._spec.sandbox or Sandbox()
-        self._sandbox = RunSandbox(asked, processes, self.builder, self._cache, self.folder)
+        self._sandbox = RunSandbox(asked, processes, self._builds, self._cache, self.folder)
         self._support = environment.install_support(self._cache.root, self._spec.support)
         self._stopped = threading.Event()
         self._over = threading.Event()
@@ -83,39 +86,43 @@ class NodeRun(Service):
     def _prepare(self, call: calls.Prepare) -> None:
         archive = self.blobs.folder(call.archive) / call.archive if call.archive else None
 
+        def run_setup(owner: str, build: Path) -> SetupRun:
+            return self._run_setup(owner, build, call.gpus[owner])
+
         def prepare() -> None:
             ready = False
             with self._reporting(), contextlib.suppress(_GaveUp):
-                self.builder.open()
+                self._builds.open(call.gpus.keys())
                 try:
-                    self.builder.build(lambda build: self._run_setup(build, call.gpus), archive)
+                    for warning in self._builds.build(run_setup, archive):
+                        self.outbox.put(events.Warned(warning))
                 finally:
-                    self._send_setup_trace()
+                    self._send_setup_traces()
                 self._sandbox.mount_for_replicas()
                 ready = True
             self.outbox.put(events.Prepared(self._node, ready), after=None)
 
         self._spawn(prepare)
 
-    def _send_setup_trace(self) -> None:
-        if self._spec.build and self._spec.sandbox and self._spec.sandbox.trace_setup:
-            file = layout.setup_trace(self._node)
-            self._sandbox.copy_setup_trace(self.folder / file)
-            self.outbox.watch(file)
+    def _send_setup_traces(self) -> None:
+        for owner, builder in self._builds.builders.items():
+            if builder.spec and self._spec.sandbox and self._spec.sandbox.trace_setup:
+                file = layout.setup_trace(layout.setup_name(self._node, owner))
+                self._sandbox.copy_setup_trace(builder, self.folder / file)
+                self.outbox.watch(file)
 
     @calls.PackBuild.handler
     def _pack_build(self, call: calls.PackBuild) -> None:
         (self.folder / call.folder).mkdir(exist_ok=True)
-        self.builder.pack(self.folder / call.folder / "build.tar")
+        self._builds.builders[JOB_ITSELF].pack(self.folder / call.folder / "build.tar")
 
-    def _run_setup(self, build: Path, gpus: tuple[str, ...] | None) -> SetupRun:
-        assert self._spec.build
-        setup, name = self._spec.build.setup, layout.setup_name(self._node)
-        own = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
-        own |= thread_counts(setup.resources.cpus)
+    def _run_setup(self, owner: str, build: Path, gpus: tuple[str, ...]) -> SetupRun:
+        setup, name = self._spec.builds[owner].setup, layout.setup_name(self._node, owner)
+        own = {"CUDA_VISIBLE_DEVICES": ",".join(gpus), **thread_counts(setup.resources.cpus)}
         layers, argv = self._sandbox.mount_for_setup(build), environment.argv(setup.command)
-        trace = self._sandbox.trace_setup(build, argv)
-        self._start(name, argv, {}, {**own, **setup.env}, trace, layout.setup_log(self._node))
+        trace = self._sandbox.trace_setup(owner, build, argv)
+        env = self._environment(owner, self._inherited, {}, {**own, **setup.env})
+        self._start(name, owner, argv, env, trace, layout.setup_log(name))
         if self._stopped.is_set():  # the call to stop may have passed us
             self._processes.stop(signal.SIGKILL)
         failed = self._setup_ended.get() or self._stopped.is_set()
@@ -143,31 +150,42 @@ class NodeRun(Service):
                 files.append(layout.tests(replica.name, attempt))
                 own["BIREME_TESTS"] = str(self.folder / files[-1])
             argv, opened = environment.argv(replica.command), layout.trace(replica.name, attempt)
-            if trace := self._sandbox.trace_replica(self.folder / opened, argv):
+            if trace := self._sandbox.trace_replica(replica.role, self.folder / opened, argv):
                 files.append(opened)
-            self._start(replica.name, argv, replica.defaults, own, trace, *files)
+            inherited = {**self._inherited, **self._spec.file_variables[replica.role]}
+            env = self._environment(replica.role, inherited, replica.defaults, own)
+            self._start(replica.name, replica.role, argv, env, trace, *files)
         if waiting := [replica for replica in replicas if replica.role in call.probed]:
             self._spawn(lambda: self._probe(waiting))
+
+    def _environment(
+        self,
+        owner: str,
+        inherited: Mapping[str, str],
+        defaults: Mapping[str, str],
+        own: Mapping[str, str],
+    ) -> dict[str, str]:
+        cwd, built = self._builds.workdir(owner), self._builds.of(owner).variables
+        own = {"PWD": str(cwd), **self._spec.secrets[owner], **built, **own}
+        return environment.compose(inherited, defaults, own, self._support, self._cores)
 
     def _start(
         self,
         name: str,
+        owner: str,
         argv: list[str],
-        defaults: Mapping[str, str],
-        own: Mapping[str, str],
+        env: Mapping[str, str],
         trace: Mapping[str, Any] | None,
         *files: str,
     ) -> None:
-        cwd, secrets = self.builder.workdir, self._spec.secrets
-        own = {"PWD": str(cwd), **secrets, **self.builder.variables, **own}
-        env = environment.compose(self._inherited, defaults, own, self._support)
         log = self.folder / files[0]
         self._files[name] = files
         for path in files:
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             self.outbox.watch(path)
-        hidden = {"RAY_AUTH_TOKEN": env.get("RAY_AUTH_TOKEN", ""), **secrets}
-        self._processes.start(name, argv, cwd, env, log, environment.masks(hidden), trace)
+        hidden = ({"RAY_AUTH_TOKEN": env.get("RAY_AUTH_TOKEN", "")}, *self._spec.secrets.values())
+        masks = tuple({mask for secrets in hidden for mask in environment.masks(secrets)})
+        self._processes.start(name, argv, self._builds.workdir(owner), env, log, masks, trace)
 
     def _probe(self, waiting: list[ReplicaPlan]) -> None:
         seen: set[str] = set()
@@ -220,7 +238,7 @@ class NodeRun(Service):
             with contextlib.suppress(OSError):
                 if self._spool:
                     (self._spool.path / KEEP).touch()
-        if kind == "gone" or (kind == "exited" and name == layout.setup_name(self._node)):
+        if kind == "gone" or (kind == "exited" and "@" in name):
             self._setup_ended.put(told.get("status", 1))
 
     def _event(self, name: str, told: dict[str, Any]) -> events.Event:
@@ -252,7 +270,7 @@ class NodeRun(Service):
             self._replicas.await_strays(self._stopped)
         self._processes.sweep()
         self._replicas.forget()
-        if self.builder.replaced():
+        if any(builder.replaced() for builder in self._builds.builders.values()):
             why = "another run's setup installed over this run's build."
             self.outbox.put(events.Fault.of(ClusterError(why), self._node))
         self.outbox.put(events.Swept(self._node), after=None)
@@ -263,10 +281,12 @@ class NodeRun(Service):
         self._processes.sweep()
         for thread in self._threads:
             thread.join()
-        with contextlib.suppress(OSError):
-            self.builder.after_run(self._sandbox.replicas_used, finished=self._finished)
+        for owner, builder in self._builds.builders.items():
+            used = functools.partial(self._sandbox.replicas_used, owner)
+            with contextlib.suppress(OSError):
+                builder.after_run(used, finished=self._finished)
         self._sandbox.close()
-        self.builder.close()
+        self._builds.close()
         self.blobs.release()
         self.outbox.put(events.Closed(self._node))
         if self._spool:

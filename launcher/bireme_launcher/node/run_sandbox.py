@@ -12,6 +12,7 @@ from bireme_jobs.errors import ClusterError
 from bireme_jobs.plain import to_plain
 from bireme_launcher.builds import record
 from bireme_launcher.builds.builder import Builder
+from bireme_launcher.builds.node_builds import NodeBuilds
 from bireme_launcher.node.processes import Processes
 from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.store import trace
@@ -23,9 +24,9 @@ _SETUID = re.compile(r"(?<![\w.-])(sudo|doas|pkexec)(?![\w./-])")
 
 class RunSandbox:
     def __init__(
-        self, asked: Sandbox, processes: Processes, builder: Builder, cache: Cache, folder: Path
+        self, asked: Sandbox, processes: Processes, builds: NodeBuilds, cache: Cache, folder: Path
     ) -> None:
-        self._asked, self._processes, self._builder = asked, processes, builder
+        self._asked, self._processes, self._builds = asked, processes, builds
         self._cache, self._folder = cache, folder
         self._throwaway: Hold | None = None
         self._mounted = False
@@ -33,7 +34,8 @@ class RunSandbox:
         self._layers: list[str] = []
         self._binds: dict[str, str] = {}
         self._problem: str | None = None
-        self._replicas: list[Path] = []
+        # The traces of those that use each build, by its owner.
+        self._replicas: dict[str, list[Path]] = {}
 
     def mount_for_setup(self, build: Path) -> list[str]:
         """Returns the folders whose changes are kept in the build."""
@@ -45,7 +47,7 @@ class RunSandbox:
         return self._layers
 
     def mount_for_replicas(self) -> None:
-        built = self._builder.layers
+        built = self._builds.layers()
         layers = {folder: (built.get(folder), None) for folder in self._asked.layered}
         self._mount(layers, self._asked.binds)
         # To go on would test whatever is installed there, and not this commit.
@@ -68,7 +70,7 @@ class RunSandbox:
             own = self._throwaway.path / os.urandom(4).hex()
             paths = {"middle": middle, "upper": upper or own / "upper", "work": own / "work"}
             plan.append({"folder": folder, **to_plain(paths)})
-        sources = [(str(self._builder.roots[0] / place), to) for to, place in places.items()]
+        sources = [(f"{self._builds.checkout}/{place}", to) for to, place in places.items()]
         self._mounted = True
         made, self._problem = self._processes.mount(plan, sources)
         self._layers = [folder for folder in layers if folder in made]
@@ -76,36 +78,38 @@ class RunSandbox:
 
     def _has(self, place: str) -> bool:
         """A link there may lead to the very files that the bind is to hide."""
-        if (checkout := self._builder.checkout) is None:
+        if (checkout := self._builds.checkout) is None:
             return False
         real = Path(os.path.realpath(checkout / place))
         return real.exists() and real.is_relative_to(checkout.resolve())
 
-    def trace_setup(self, build: Path, argv: Sequence[str]) -> dict[str, Any] | None:
-        return self._order(build / record.TRACE, argv) if self._asked.trace_setup else None
+    def trace_setup(self, owner: str, build: Path, argv: Sequence[str]) -> dict[str, Any] | None:
+        return self._order(owner, build / record.TRACE, argv) if self._asked.trace_setup else None
 
-    def trace_replica(self, file: Path, argv: Sequence[str]) -> dict[str, Any] | None:
+    def trace_replica(self, role: str, file: Path, argv: Sequence[str]) -> dict[str, Any] | None:
         if not self._asked.trace_replicas:
             return None
-        self._replicas.append(file)
-        return self._order(file, argv, lookups=self._asked.trace_lookups)
+        self._replicas.setdefault(self._builds.of(role).owner, []).append(file)
+        return self._order(role, file, argv, lookups=self._asked.trace_lookups)
 
-    def _order(self, file: Path, argv: Sequence[str], *, lookups: bool = False) -> dict[str, Any]:
+    def _order(
+        self, owner: str, file: Path, argv: Sequence[str], *, lookups: bool = False
+    ) -> dict[str, Any]:
         file.parent.mkdir(parents=True, exist_ok=True)
         if self._problem:
             Journal(file).append(["unmounted", self._problem])
         may_restrict = not any(map(_SETUID.search, argv))
         return {
             "file": str(file),
-            "rules": self._rules(),
+            "rules": self._rules(self._builds.of(owner).variables),
             "may_restrict": may_restrict,
             "lookups": lookups,
         }
 
-    def _rules(self) -> dict[str, Any]:
-        asked, variables = self._asked, self._builder.variables
+    def _rules(self, variables: Mapping[str, str]) -> dict[str, Any]:
+        asked = self._asked
         ours: dict[Path, str | None] = {self._cache.root: None, self._folder: None}
-        if checkout := self._builder.checkout:
+        if checkout := self._builds.checkout:
             ours |= {checkout.parent: "..", checkout: "."}
         spelled = {form: name for p, name in ours.items() for form in (str(p), str(p.resolve()))}
         covered = [*self._layers, *self._binds]
@@ -125,15 +129,15 @@ class RunSandbox:
             },
         }
 
-    def copy_setup_trace(self, target: Path) -> None:
-        if (build := self._builder.path) and (build / record.TRACE).exists():
+    def copy_setup_trace(self, builder: Builder, target: Path) -> None:
+        if (build := builder.path) and (build / record.TRACE).exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(build / record.TRACE, target)
 
-    def replicas_used(self) -> set[str] | None:
-        """What they did in our own folders. None if that is not known."""
-        records = trace.read_records(self._replicas)
-        return None if records["gap"] or not self._replicas else records["used"]
+    def replicas_used(self, owner: str) -> set[str] | None:
+        """What those that use a build did in our own folders. None if that is not known."""
+        records = trace.read_records(files := self._replicas.get(owner, []))
+        return None if records["gap"] or not files else records["used"]
 
     def close(self) -> None:
         """When no process is left."""

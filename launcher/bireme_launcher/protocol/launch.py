@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.spec import JobSpec, Setup
+from bireme_jobs.spec import JOB_ITSELF, JobSpec, Setup
 from bireme_launcher.protocol.calls import Endpoint
 from bireme_launcher.protocol.sandbox import Sandbox
 
@@ -72,6 +72,14 @@ class Folder:
 
 
 @dataclass(frozen=True)
+class Workdir:
+    # Its number in `RunSpec.folders`.
+    folder: int
+    # Relative to that.
+    path: str
+
+
+@dataclass(frozen=True)
 class BuildSpec:
     setup: Setup
     # A digest of the project and the setup block.
@@ -99,17 +107,21 @@ class Caller:
 
 @dataclass(frozen=True)
 class RunSpec:
-    """What every node needs to know of a run."""
+    """What every node needs to know of a run. An owner is a role, or `JOB_ITSELF`."""
 
-    # The checkout first, if there is one; the working folder lies in the last.
+    # The checkout first, if there is one.
     folders: tuple[Folder, ...]
-    # Relative to the last folder.
-    workdir: str
+    # By owner.
+    workdirs: Mapping[str, Workdir]
     # File name to content: what leads every replica's PYTHONPATH.
     support: Mapping[str, bytes]
     commit: str | None = None
-    build: BuildSpec | None = None
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # By owner, in the order in which they are made.
+    builds: Mapping[str, BuildSpec] = field(default_factory=dict)
+    # By owner.
+    secrets: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
+    # By role: what its `env_file`s add to the variables that it inherits.
+    file_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict, repr=False)
     # None: the replicas inherit from their node.
     caller: Caller | None = field(default=None, repr=False)
     cache_limit: int = 0
@@ -118,6 +130,10 @@ class RunSpec:
     takes_turns: bool = False
     # Only a bisect's trials have one.
     sandbox: Sandbox | None = None
+
+    def builder_of(self, role: str) -> str:
+        """The owner of the build that a role's replicas use."""
+        return role if role in self.builds else JOB_ITSELF
 
 
 class Workspace(Protocol):

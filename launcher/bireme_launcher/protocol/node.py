@@ -65,15 +65,16 @@ class Poll(Call[NodeUpdate]):
 
 
 class Prepare(Call[None]):
-    """Find or make the build. Ends with a `Prepared` event."""
+    """Find or make the builds. Ends with a `Prepared` event."""
 
-    gpus: tuple[str, ...] | None
-    # The name of a build that another node made, and that was shipped here.
+    # For each `RunSpec.builder_of` the node's roles: the GPUs that its setup sees.
+    gpus: Mapping[str, tuple[str, ...]]
+    # The name of the job's build that another node made, and that was shipped here.
     archive: str | None
 
 
 class PackBuild(Call[None]):
-    """Write the build to `folder`/build.tar."""
+    """Write the job's build to `folder`/build.tar."""
 
     folder: str
 

@@ -17,6 +17,8 @@ class History:
         self._run = RunResult(identity, name, "pending", "")
         self._replicas: dict[str, ReplicaResult] = {}
         self._setups: dict[str, float] = {}
+        # How long each node's setups took, one after another.
+        self._building: dict[int, dict[str, float]] = {}
         self._diagnosis = Diagnosis(None)
         self.attempts: list[Attempt] = []
         # Of the last attempt: each replica's last values, and when it was last heard of.
@@ -45,7 +47,9 @@ class History:
             self._setups[name] = event.time
             self._set(builds=self._run.builds + 1)
         elif isinstance(event, events.Exited) and name in self._setups:
-            self._set(setup_seconds=max(self._run.setup_seconds, event.time - self._setups[name]))
+            took = self._building.setdefault(layout.setup_parts(name)[0], {})
+            took[name] = event.time - self._setups[name]
+            self._set(setup_seconds=max(self._run.setup_seconds, sum(took.values())))
         else:
             self._add_of_run(event)
         if name or isinstance(event, events.Diagnosed | events.Attempted | events.Planned):

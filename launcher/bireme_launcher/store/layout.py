@@ -14,6 +14,8 @@ VITALS = "vitals.json"
 STACKS_WANTED = "stacks"
 # Present while the run's own folder is on a remote cluster.
 AWAY = "away.json"
+SETUP_LOGS = "logs/setup"
+SETUP_TRACES = "reports/setup/*.trace.jsonl"
 
 
 def log(replica: str, attempt: int) -> str:
@@ -35,18 +37,25 @@ def trace(replica: str, attempt: int) -> str:
     return f"reports/{attempt}/{replica}.trace.jsonl"
 
 
-def setup_trace(node: int | str) -> str:
-    return f"reports/setup/{node}.trace.jsonl"
+def setup_name(node: int, role: str = "") -> str:
+    """The job's, or a role's own. Unlike any replica's name, whatever its role is called."""
+    return f"{role}.setup@{node}".removeprefix(".")
 
 
-def setup_name(node: int) -> str:
-    """Unlike any replica's name, whatever its role is called."""
-    return f"setup@{node}"
+def setup_parts(name: str) -> tuple[int, str]:
+    """What `setup_name` was given."""
+    role, _, node = name.rpartition("setup@")
+    return int(node), role.removesuffix(".")
 
 
-def setup_log(node: int) -> str:
-    return f"logs/setup/{node}.log"
+def setup_log(name: str) -> str:
+    return f"{SETUP_LOGS}/{_setup_stem(name)}.log"
 
 
-def setup_node(name: str) -> int:
-    return int(name.rpartition("@")[2])
+def setup_trace(name: str) -> str:
+    return SETUP_TRACES.replace("*", _setup_stem(name))
+
+
+def _setup_stem(name: str) -> str:
+    node, role = setup_parts(name)
+    return f"{role}.{node}".removeprefix(".")

@@ -40,7 +40,7 @@ class Replay:
 
     def _show(self, name: str, *, last: bool) -> None:
         if "@" in name:
-            log = self._folder / layout.setup_log(layout.setup_node(name))
+            log = self._folder / layout.setup_log(name)
         else:
             log = self._folder / layout.log(name, self._attempts.get(name, self._attempts[None]))
         size = log.stat().st_size if log.exists() else 0

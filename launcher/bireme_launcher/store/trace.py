@@ -34,7 +34,7 @@ class Trace:
 
 @dataclass(frozen=True)
 class Traces:
-    """Over all nodes. `setup` is that of the build that the run used, also if it was cached."""
+    """Over all nodes. `setup` is that of the builds that the run used, also if they were cached."""
 
     setup: Trace = Trace()
     replicas: Trace = Trace()
@@ -78,8 +78,9 @@ def read_traces(folder: str) -> Traces:
     last = max(attempts, default=0)
     names = [log.stem for log in root.glob(layout.log("*", last))]
     job = (read_note(root / layout.JOB) or {}).get("job", {})
-    setups = list(root.glob(layout.setup_trace("*")))
+    setups = list(root.glob(layout.SETUP_TRACES))
+    builds = any(part.get("setup") for part in (job, *job.get("roles", {}).values()))
     return Traces(
-        read_trace(setups) if setups or job.get("setup") else Trace(),
+        read_trace(setups) if setups or builds else Trace(),
         read_trace([root / layout.trace(name, last) for name in names]),
     )

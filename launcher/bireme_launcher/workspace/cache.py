@@ -5,6 +5,7 @@ import fcntl
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from bireme_jobs.errors import ClusterError
@@ -60,6 +61,14 @@ class Cache:
         os.utime(descriptor)
         path.mkdir(exist_ok=True)
         return Hold(path, descriptor)
+
+    def wait_for(
+        self, kind: str, name: str, pause: Callable[[], None], *, shared: bool = False
+    ) -> Hold:
+        """`pause` is called between tries, and raises to give up."""
+        while not (hold := self.hold(kind, name, shared=shared)):
+            pause()
+        return hold
 
     def hold_any(self, kind: str, name: str) -> Hold:
         """The first free one of `name-0`, `name-1` and so on."""

@@ -16,9 +16,11 @@ _SHOWN = 5
 
 def word_of_edits(job: JobSpec, folder: str, since: float) -> str | None:
     """It goes by the files' times, so that a run that never restarts pays nothing."""
-    commands = [role.command for role in job.roles.values()]
-    text = " ".join(c if isinstance(c, str) else " ".join(c) for c in commands)
-    words = {os.path.normpath(word) for word in re.findall(r"[^\s'\"=;|&()<>]+", text)}
+    words = set()
+    for role in job.roles.values():
+        text = role.command if isinstance(role.command, str) else " ".join(role.command)
+        for word in re.findall(r"[^\s'\"=;|&()<>]+", text):
+            words.add(os.path.relpath(os.path.join(role.workdir or job.workdir, word), folder))
     edited = []
     for path in listed(Path(folder)):
         full = os.path.join(folder, path)

@@ -66,5 +66,6 @@ def test_an_editor_flags_what_the_loader_refuses(role):
 def test_every_field_has_a_key_and_every_key_is_in_the_manual():
     types = (JobSpec, Role, Resources, Setup, BisectDefaults)
     fields = {field.name for kind in types for field in dataclasses.fields(kind)}
+    fields.remove("env_file_values")
     assert fields ^ keys_of(JOB) == {"file", "overrides", "words", "ready_log", "ready", "log"}
     assert [key for key in keys_of(JOB) if not re.search(f"`{{?{key}[`:]", MANUAL)] == []

@@ -146,6 +146,28 @@ def test_a_shared_build_is_made_on_one_node(user):
     assert (result["builds"], len(set(user.logs(result)))) == (1, 1)
 
 
+def test_a_role_is_built_on_its_own_nodes_and_no_node_keeps_the_env_file(cluster, user):
+    files = {"ps/src": "ps", "src": "job", f"../{user.folder.name}-far/src": "far"}
+    for name, text in {**files, ".env": "TOKEN=secret-5521\nSIZE=3"}.items():
+        (user.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (user.folder / name).write_text(text)
+    build = "cat src > out; cp out $BIREME_PREFIX"
+    show = "echo $(cat $BIREME_PREFIX/out) $(cat out) $SIZE $TOKEN"
+    roles = {
+        "inner": {"workdir": "ps", "setup": build, "command": f"{show} $(cat ../src)"},
+        "outer": {"workdir": f"../{user.folder.name}-far", "setup": build, "command": show},
+        "trainer": {"replicas": 3, "spread": True, "command": show},
+    }
+    keys = {"setup": {"command": build, "share": True}, "env_file": ".env", "secrets": "TOKEN"}
+    result = user.run({"roles": roles, **keys})
+    assert user.logs(result) == ["ps ps 3 *** job\n", "far far 3 ***\n", *["job job 3 ***\n"] * 3]
+    assert result["builds"] == 3
+    kept = (path for node in cluster.nodes for path in node.disk.glob(".cache/bireme/**/*"))
+    contents = [path.read_bytes() for path in kept if path.is_file()]
+    assert b"far" in contents
+    assert not any(b"secret-5521" in content for content in contents)
+
+
 def test_ranks_go_by_node_and_a_gpu_type_is_heeded(user):
     """Left to itself, Ray sometimes gives the P40s' node to the trainers and waits for ever."""
     roles = {

@@ -41,7 +41,7 @@ def job(tmp_path):
         ("cluster/local/scheduler.py", "_start_agents"),
         ("node/environment.py", "compose"),
         ("node/outbox.py", "_pieces"),
-        ("builds/builder.py", "build"),
+        ("builds/node_builds.py", "build"),
         ("node/node_run.py", "_ending"),
         ("node/reaper.py", "stop"),
         ("node/farewell.py", "step"),
@@ -85,7 +85,7 @@ def test_one_after_the_job_has_failed_does_not_hide_why(with_bug, job):
 
 
 def test_one_in_cleaning_up_is_a_warning(with_bug, job):
-    (warning,) = with_bug("builds/builder.py", "close").run(job, timeout=45)["warnings"]
+    (warning,) = with_bug("builds/node_builds.py", "close").run(job, timeout=45)["warnings"]
     assert "could not clean up after the run: this is a bug in Bireme" in warning
 
 

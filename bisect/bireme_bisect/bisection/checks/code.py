@@ -11,6 +11,7 @@ from bireme_bisect.isolation.isolator import INSTALL_ELSEWHERE
 from bireme_bisect.isolation.staleness import COMPILED
 from bireme_bisect.suites.sightings import tally
 from bireme_bisect.suites.store import Reports
+from bireme_jobs.spec import setups
 
 _TEST_FILE = re.compile(r"(^|/)(tests?/|test_|conftest\.py|pytest\.ini|tox\.ini)|_tests?\.\w+$")
 _RUNNERS = ("/_pytest/main.py", "/unittest/__main__.py")
@@ -77,7 +78,7 @@ def _written_outside(runs: TracedRuns) -> set[str]:
 
 def build_check(runs: TracedRuns) -> Check:
     ends = runs.commits.ends
-    if runs.request.job.setup:
+    if setups(runs.request.job):
         if runs.gap:
             unknown = "What the setup writes outside $BIREME_PREFIX may be another commit's"
             return Check("build", "unchecked", f"{unknown}, unseen, since {runs.gap}.")

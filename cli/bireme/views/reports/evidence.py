@@ -16,7 +16,7 @@ from bireme.views.terminal.text import size
 from bireme_jobs.errors import InputError
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.jobfile.document import to_document
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import JobSpec, all_env_files, setups
 from bireme_jobs.wording import counted
 from bireme_launcher.result import RunResult
 from bireme_launcher.store import runs
@@ -149,8 +149,11 @@ def environment(job: JobSpec | None, results: Iterable[RunResult]) -> d.Section:
         for host in hosts
     )
     hardware = [f"{counted(count, 'node')} with {what}" for what, count in machines.most_common(8)]
-    setup = job.setup.env if job and job.setup else {}
-    built_with = " ".join(f"{name}={value}" for name, value in setup.items())
+    built_with = "; ".join(
+        f"{owner}: " * bool(owner) + " ".join(f"{k}={value}" for k, value in setup.env.items())
+        for owner, setup in (setups(job) if job else {}).items()
+        if setup.env
+    )
 
     def distinct(values: Iterable[str | None]) -> str:
         return some([value for value in dict.fromkeys(values) if value], 4)
@@ -173,7 +176,8 @@ def reproduce(command: str, job: JobSpec | None, entry: Entry, cwd: str = "") ->
     if folder := os.path.basename(cwd):
         needs += ["Run it in the folder ", d.Code(folder), ". "]
     if job and job.secrets:
-        needs += ["It needs ", d.Code(", ".join(job.secrets)), " in the environment. "]
+        files = " or its env_file" if all_env_files(job) else ""
+        needs += ["It needs ", d.Code(", ".join(job.secrets)), f" in the environment{files}. "]
     if entry.address:
         needs += ["It ran on an existing Ray cluster, which ", d.Code("--address"), " names. "]
     if needs:
@@ -182,6 +186,12 @@ def reproduce(command: str, job: JobSpec | None, entry: Entry, cwd: str = "") ->
         document = to_document(job)
         for local in ("workdir", "bisect"):
             document.pop(local, None)
+        base = os.path.dirname(job.file) if job.file else job.workdir
+        for part in (document, *document["roles"].values()):
+            if "workdir" in part:
+                part["workdir"] = os.path.relpath(part["workdir"], job.workdir)
+            if "env_file" in part:
+                part["env_file"] = [os.path.relpath(path, base) for path in part["env_file"]]
         lines = yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=999)
         kept = [clip(line, 1000) for line in lines.rstrip().split("\n")]
         kept[_JOB_LINES:] = ["# ..."] * (len(kept) > _JOB_LINES)

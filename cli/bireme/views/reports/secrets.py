@@ -4,13 +4,16 @@ A job's declared `secrets` are never stored, and are masked as its logs are writ
 the machine, so it also masks what was not declared but looks like one.
 """
 
+import contextlib
 import dataclasses
 import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
 
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.errors import InputError
+from bireme_jobs.jobfile.env_file import with_env_files
+from bireme_jobs.spec import JobSpec, setups
 
 T = TypeVar("T")
 
@@ -47,7 +50,9 @@ class Masker:
         tables: list[Mapping[str, str]] = [os.environ]
         if job:
             tables += [job.env, *(role.env for role in job.roles.values())]
-            tables += [job.setup.env] if job.setup else []
+            tables += [setup.env for setup in setups(job).values()]
+            with contextlib.suppress(InputError):  # a report outlives the job's files
+                tables += with_env_files(job, os.environ).env_file_values.values()
         pairs = [pair for table in tables for pair in table.items()]
         pairs += [(key, value) for key, values in over.items() for value in values]
         declared = job.secrets if job else ()
@@ -72,7 +77,9 @@ class Masker:
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, tuple | list):
-            return type(value)(map(self._within, value))
+            # In a command that is a list, a flag's value is the next word.
+            pairs = zip(("", *value), value, strict=False)
+            return type(value)(MASK if _follows_flag(*p) else self._within(p[1]) for p in pairs)
         if isinstance(value, Mapping):
             return {
                 self._within(key): MASK if _is_secret(key, item) else self._within(item)
@@ -82,6 +89,11 @@ class Masker:
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
             return dataclasses.replace(value, **{k: self._within(v) for k, v in fields.items()})
         return value
+
+
+def _follows_flag(before: object, word: object) -> bool:
+    flag = isinstance(before, str) and before.startswith("--") and "=" not in before
+    return flag and _is_secret(str(before), word) and not str(word).startswith("-")
 
 
 def _is_secret(name: str, value: object) -> bool:

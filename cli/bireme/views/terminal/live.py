@@ -42,6 +42,8 @@ def _news(event: events.Event, *, others: bool) -> str | None:
             return f"waiting for {event.name} to finish writing {event.file}"
         case events.Diagnosed() if failure := event.diagnosis.failure:
             who = f"{failure.role}.{failure.index}" if failure.role else "the job"
+            if failure.role and failure.kind == "setup_failed":
+                who = f"the setup of {failure.role}"
             rest = "; stopping the rest" if others and not event.alone else ""
             return f"{who} failed: {failure.message.partition(os.linesep)[0]}{rest}"
     return None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bireme.views.terminal.lines import Lines, prefix, wants_colour
 from bireme_jobs.errors import InputError
-from bireme_jobs.spec import JobSpec
+from bireme_jobs.spec import JobSpec, setups
 from bireme_launcher.store import layout
 from bireme_launcher.store.entry import Entry
 
@@ -50,10 +50,15 @@ class Log:
             return file.read(most).decode(errors="replace")
 
 
+def _setup_role(owner: str) -> str:
+    return f"{owner}.setup".removeprefix(".")
+
+
 def check_choice(job: JobSpec, who: str) -> None:
     names = [f"{name}.{n}" for name, role in job.roles.items() for n in range(role.replicas)]
     known = [*job.roles, *names]
-    if who not in known and not (job.setup and who.partition(".")[0] == "setup"):
+    builds = {name for owner in setups(job) for name in ("setup", _setup_role(owner))}
+    if who not in known and builds.isdisjoint((who, who.rpartition(".")[0])):
         close = difflib.get_close_matches(who, known, 1)
         roles = ", ".join(f"{name} x{role.replicas}" for name, role in job.roles.items())
         hint = f'Did you mean "{close[0]}"? ' if close else ""
@@ -72,9 +77,14 @@ def find_logs(entry: Entry, who: str | None, attempt: int | None) -> list[Log]:
         for role, _, index in [path.stem.rpartition(".")]
     ]
     if who or not logs:
-        setups = (entry.path / layout.setup_log(0)).parent.glob("*.log")
-        logs += [Log("setup", int(path.stem), None, path) for path in setups]
-    chosen = [log for log in logs if who in (None, log.role, log.name)]
+        for path in (entry.path / layout.SETUP_LOGS).glob("*.log"):
+            owner, _, node = path.stem.rpartition(".")
+            logs.append(Log(_setup_role(owner), int(node), None, path))
+    chosen = [
+        log
+        for log in logs
+        if who in (None, log.role, log.name) or (who == "setup" and log.attempt is None)
+    ]
     return sorted(chosen, key=lambda x: (x.attempt is not None, x.attempt, x.role, x.index))
 
 

@@ -189,6 +189,12 @@ def plan_text(job: JobSpec, plan: Plan) -> str:
     lines = [f"{job.name}, in {job.workdir}"]
     if job.setup:
         lines.append(f"setup: {_command(job.setup.command)}")
+    if job.env_file:
+        lines.append(f"env_file: {', '.join(job.env_file)}")
+    for name, role in job.roles.items():
+        setup, files = role.setup and _command(role.setup.command), ", ".join(role.env_file)
+        own = {"workdir": role.workdir, "setup": setup, "env_file": files}
+        lines += [f"{name}'s {key}: {value}" for key, value in own.items() if value]
     if job.secrets:
         lines.append(f"secrets: {', '.join(job.secrets)}")
     for number, bundle in enumerate(plan.bundles):

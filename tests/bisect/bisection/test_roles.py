@@ -1,0 +1,77 @@
+"""Bisects of jobs whose roles have their own setups, working folders and env_files."""
+
+from pathlib import Path
+
+import pytest
+
+from support.cli import write_job
+from support.node import need_tracing
+
+BUILD = "grep -v broken src > built && cp built $BIREME_PREFIX"
+
+
+@pytest.fixture
+def history(repo):
+    """c5 changes only what the server builds. c3 does not build, and c2 has no server."""
+
+    def files(number):
+        server = "broken" if number == 3 else "bad" if number >= 5 else "good"
+        tree = {".gitignore": "built\nignored\n", "model/src": "fine", "data/set": "1"}
+        return tree if number == 2 else {**tree, "server/src": server}
+
+    repo.line(7, files)
+    # The user's own build, which no run may use.
+    repo.write({"server/built": "good", "ignored/built": "good"})
+    return repo
+
+
+def job_in(folder, repo, **server):
+    check = 'grep good built && grep good $BIREME_PREFIX/built && test "$TOKEN" -a $SIZE = 1'
+    roles = {
+        "server": {"workdir": f"{repo.path}/server", "setup": BUILD, "command": check, **server},
+        "trainer": {
+            "workdir": f"{repo.path}/model",
+            "setup": {"command": BUILD, "inputs": "src"},
+            "command": "grep fine $BIREME_PREFIX/built && cmp $NUMBER ../number",
+        },
+    }
+    repo.write({".env": f"TOKEN=secret-4471\nSIZE=1\nNUMBER={repo.path}/number"})
+    keys = {"env_file": f"{repo.path}/.env", "secrets": "TOKEN"}
+    return write_job(folder, {"roles": roles, **keys})
+
+
+def test_the_culprit_changes_only_what_one_role_builds(bireme, answer, bisect, history, tmp_path):
+    need_tracing()
+    job, before = job_in(tmp_path / "job", history), history.snapshot()
+    ends = ["--good", "c0", "--bad", "c6", "--deterministic"]
+    paused = bisect("--job", job, *ends, "--max-runs", 2, code=1, cwd=job.parent)
+    assert history.snapshot() == before
+
+    variables = (history.path / ".env").read_text()
+    history.write({".env": variables.replace("SIZE=1", "SIZE=2")})
+    refused = answer("resume", paused["id"], code=2)["error"]["message"]
+    assert "server's $SIZE in env_file differs" in refused
+    history.write({".env": variables.replace("secret-", "renewed-")})
+    result = answer("resume", paused["id"], "--max-runs", 30)
+
+    assert [culprit["commit"] for culprit in result["culprits"]] == [history["c5"]]
+    assert {check["state"] for check in result["checks"]} == {"ok"}
+    assert len(list(Path(result["folder"]).glob("runs/*/logs/setup/trainer.0.log"))) == 1
+    ours = (bireme.home / "checkouts", Path(result["folder"]))
+    stored = (path for folder in ours for path in folder.rglob("*") if path.is_file())
+    assert [path for path in stored if b"-4471" in path.read_bytes()] == []
+
+
+def test_commits_that_a_role_cannot_build_or_enter_are_not_blamed(bisect, history, tmp_path):
+    history.git("checkout", "-q", "c1")
+    job = job_in(tmp_path / "job", history, command="test $(cat ../number) -lt 4")
+    result = bisect("--job", job, "--good", "c1", "--bad", "c4", "--deterministic", code=1)
+    assert result["culprits"] == []
+    untestable = {t["at"] for t in result["trials"] if t["state"] == "untestable"}
+    assert untestable == {history["c2"], history["c3"]}
+
+
+def test_a_workdir_that_git_ignores_is_refused(bisect, history, tmp_path):
+    job = job_in(tmp_path / "job", history, workdir=f"{history.path}/ignored")
+    error = bisect("--job", job, "--good", "c0", "--bad", "c6", code=2)["error"]
+    assert "ignored, the workdir of server, so no commit has it" in error["message"]
