@@ -28,8 +28,9 @@ from bireme_bisect.spaces.space import Choice, SearchSpace, Untestable
 from bireme_bisect.suites.store import Reports
 from bireme_bisect.trials.loop import Policy, Status, notify
 from bireme_bisect.trials.pool import PoolSpec, RunningTrial
-from bireme_jobs.scheduling.packing import copies
+from bireme_jobs.scheduling.packing import copies, most_nodes
 from bireme_launcher.client.launcher import Launcher
+from bireme_launcher.client.preview import autoscaler_of
 
 Progress = Callable[[BisectResult], None]
 
@@ -95,11 +96,12 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     def begin(self, launcher: Launcher) -> PoolSpec:
         # Asked in any case, so that starting the cluster is not timed as part of the first run.
-        nodes = launcher.nodes()
-        room = copies(self._request.job, nodes) or self._slots
+        nodes, autoscaler = launcher.nodes(), autoscaler_of(launcher)
+        room = copies(self._request.job, nodes, autoscaler) or self._slots
+        most = most_nodes(nodes, autoscaler)
         why = f"the cluster holds {room} of this job at a time."
-        if self._options.exclusive and len(nodes) < min(room, self._slots):
-            room = max(len(nodes), 1)
+        if self._options.exclusive and most is not None and most < min(room, self._slots):
+            room = max(most, 1)
             why = "a run that may be timed has its nodes to itself; --share-nodes lifts that."
         if room < self._slots:
             self._warnings.append(f"-j {self._slots} is cut to {room}: {why}")

@@ -19,6 +19,7 @@ from bireme_jobs.failures.signature import make_failure
 from bireme_jobs.jobfile.env_file import with_env_files
 from bireme_jobs.spec import setups
 from bireme_launcher.client.launcher import Launcher
+from bireme_launcher.client.preview import autoscaler_of
 
 Progress = Callable[[SweepProgress], None]
 
@@ -50,12 +51,13 @@ class SweepPolicy(Policy[int, SweepRun, SweepResult]):
     def _needs(self, launcher: Launcher) -> dict[int, Need]:
         nodes, backend, loose = launcher.nodes(), launcher.backend, not self._request.jobs
         inherits = backend.caller(os.environ) is not None
+        autoscaler = autoscaler_of(launcher)
         needs: dict[int, Need] = {}
         builds: dict[str, int] = {}
         for number, cell in enumerate(self._cells):
             job = self._grid.job(cell)
             try:
-                share = share_of(job, nodes, inherits=inherits, loose=loose)
+                share = share_of(job, nodes, inherits=inherits, loose=loose, autoscaler=autoscaler)
             except ClusterError as error:
                 self._not_run[str(number)] = error.message
                 if len(self._not_run) == len(self._cells):

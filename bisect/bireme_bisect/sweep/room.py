@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bireme_jobs.plan import Node
+from bireme_jobs.plan import Autoscaler, Node
 from bireme_jobs.scheduling import packing
 from bireme_jobs.spec import JobSpec
 
@@ -25,10 +25,17 @@ class Share:
         return max(self.reserved, self.loose) <= 1 + 1e-9
 
 
-def share_of(job: JobSpec, nodes: Sequence[Node], *, inherits: bool, loose: bool) -> Share:
+def share_of(
+    job: JobSpec,
+    nodes: Sequence[Node],
+    *,
+    inherits: bool,
+    loose: bool,
+    autoscaler: Autoscaler | None = None,
+) -> Share:
     """Raises ClusterError if the job can never fit. Without `loose`, only reservations count."""
-    packing.pack(job, nodes)
-    copies = packing.copies(job, nodes)
+    packing.pack(job, nodes, autoscaler=autoscaler)
+    copies = packing.copies(job, nodes, autoscaler)
     reserved = 1 / copies if copies else 0.0
     if not loose:
         return Share(reserved)
