@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.cli import write_job
-from support.node import need_tracing
+from support.node import need_mounts, need_tracing
 
 BUILD = "grep -v broken src > built && cp built $BIREME_PREFIX"
 
@@ -31,7 +31,7 @@ def job_in(folder, repo, **server):
         "server": {"workdir": f"{repo.path}/server", "setup": BUILD, "command": check, **server},
         "trainer": {
             "workdir": f"{repo.path}/model",
-            "setup": {"command": BUILD, "inputs": "src"},
+            "setup": {"command": BUILD, "inputs": "model/src"},
             "command": "grep fine $BIREME_PREFIX/built && cmp $NUMBER ../number",
         },
     }
@@ -67,8 +67,20 @@ def test_commits_that_a_role_cannot_build_or_enter_are_not_blamed(bisect, histor
     job = job_in(tmp_path / "job", history, command="test $(cat ../number) -lt 4")
     result = bisect("--job", job, "--good", "c1", "--bad", "c4", "--deterministic", code=1)
     assert result["culprits"] == []
-    untestable = {t["at"] for t in result["trials"] if t["state"] == "untestable"}
+    untestable = {run["at"] for run in result["history"] if run["verdict"] == "untestable"}
     assert untestable == {history["c2"], history["c3"]}
+
+
+def test_two_roles_cannot_install_into_one_virtualenv(bisect, history, tmp_path):
+    need_mounts(tmp_path)
+    (packages := tmp_path / "venv" / "lib").mkdir(parents=True)
+    (packages.parent / "pyvenv.cfg").touch()
+    role = {"setup": "cp number $VIRTUAL_ENV/lib # as pip install would", "command": "true"}
+    job = write_job(history.path, {"roles": {"a": role, "b": role}})
+    ends, env = ["--good", "c0", "--bad", "c6"], {"VIRTUAL_ENV": str(packages.parent)}
+    error = bisect("--job", job, *ends, code=2, env=env)["error"]
+    assert f"a and b both write to {packages.parent}" in error["message"]
+    assert list(packages.iterdir()) == []
 
 
 def test_a_workdir_that_git_ignores_is_refused(bisect, history, tmp_path):

@@ -32,7 +32,7 @@ def test_each_role_has_its_own_build_folder_and_variables(bireme, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     # Each also leaves a file in the user's folder, which must not outdate the others' builds.
-    setup = {"command": "grep . src > out && cp out $BIREME_PREFIX", "inputs": "src"}
+    setup = {"command": "grep . src > out && cp out $BIREME_PREFIX", "inputs": "./src"}
     show = "echo $BIREME_ROLE $(cat $BIREME_PREFIX/out src) $A $B $T ${T%-*} ${#U}"
     roles = {
         "inner": {"command": show, "workdir": "ps", "setup": setup, "env_file": "ps.env"},
