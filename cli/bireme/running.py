@@ -16,9 +16,9 @@ from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
 from bireme_jobs.options import option_words, options_of
 from bireme_jobs.plan import Plan
 from bireme_jobs.spec import JobSpec
-from bireme_launcher.client.gather import read_secrets
 from bireme_launcher.client.handle import open_handle
 from bireme_launcher.client.launcher import Launcher
+from bireme_launcher.client.secrets import read_secrets
 from bireme_launcher.controller.stopping import StopRequest, stop_on_signals
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult

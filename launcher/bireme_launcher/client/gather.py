@@ -10,7 +10,7 @@ from pathlib import Path
 from bireme_jobs.jobfile.env_file import file_variables, places_of_env_files, with_env_files
 from bireme_jobs.spec import JobSpec, key_of, setups
 from bireme_launcher.builds import inputs
-from bireme_launcher.client.secrets import read_secrets as read_secrets
+from bireme_launcher.client.secrets import read_secrets
 from bireme_launcher.cluster.backend import Backend
 from bireme_launcher.node import startup
 from bireme_launcher.protocol.checkout import Checkout
