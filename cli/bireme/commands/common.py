@@ -27,7 +27,7 @@ AddressOption = Annotated[
     str | None,
     typer.Option(
         metavar="HOST:PORT",
-        help="An existing Ray cluster, also as ray://HOST:PORT. Default: RAY_ADDRESS, "
+        help="An existing Ray cluster, such as http://HEAD:8265. Default: RAY_ADDRESS, "
         "else the local cluster.",
     ),
 ]
