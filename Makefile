@@ -4,9 +4,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: install demo test test-fast test-optional lint benchmarks hazards soak clean
+.PHONY: install demo test test-needs test-fast test-optional lint benchmarks hazards soak clean
 
 install: $(VENV)/installed
+
+include versions.mk
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
@@ -25,18 +27,41 @@ $(VENV)/dev-installed: $(VENV)/installed requirements-dev.txt
 			paddlepaddle==2.6.2 --requirement $< && touch $@; \
 	else echo "Paddle 2.6.2 has no wheel for this Python, so its tests will skip."; fi
 
+# Stock clusters for the tests of http://, with another Ray and Python than ours and no Bireme.
+STOCK := .venv-ray-oldest/installed .venv-ray-newest/installed
+stock = @if $(1) -V >/dev/null 2>&1; then $(1) -m venv $(@D) && \
+		$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(2) && touch $@; \
+	else echo "There is no $(1), so the tests that need $(@D) will skip."; fi
+
+.venv-ray-oldest/installed: constraints-oldest.txt
+	$(call stock,$(OLDEST_PYTHON),--constraint $< 'ray[default]')
+
+.venv-ray-middle/installed:
+	$(call stock,$(OLDEST_PYTHON),'ray[default]==2.40.0')
+
+.venv-ray-newest/installed: constraints.txt
+	$(call stock,$(NEWEST_PYTHON),--constraint $< 'ray[default]')
+
+# For test hosts that have no Ray and no way out.
+.wheels/downloaded: constraints.txt | $(VENV)/dev-installed
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(@D) \
+		--constraint constraints.txt 'ray[default]'
+	touch $@
+
 demo: install
 	$(BIN)/python configs/demo/demo.py
 
+test-needs: $(VENV)/dev-installed .venv-paddle/installed .wheels/downloaded $(STOCK)
+
 # Much of the time is spent waiting for processes, so there are more workers than cores.
-test: $(VENV)/dev-installed .venv-paddle/installed
+test: test-needs
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(TESTS)
 
 # tests/worker is left out whole, since merely collecting it imports PyTorch.
 test-fast: $(VENV)/dev-installed
 	$(BIN)/pytest --numprocesses 2 -m "not slow and not optional" --ignore tests/worker $(TESTS)
 
-test-optional: $(VENV)/dev-installed
+test-optional: $(VENV)/dev-installed .venv-ray-middle/installed
 	$(BIN)/pytest -m optional $(TESTS)
 
 lint: $(VENV)/dev-installed
@@ -65,4 +90,4 @@ soak: $(VENV)/dev-installed
 	$(BIN)/python -m benchmarks.soak $(SOAK)
 
 clean:
-	rm -rf $(VENV) .venv-paddle
+	rm -rf $(VENV) .venv-* .wheels

@@ -125,10 +125,9 @@ class Slot:
             if not past:
                 write_job(entry, job)  # only now is it known to hold no secret
             # The head's controller cannot see the folder that its copy was made from.
-            copied = past and checkout is None and launch.spec.folders[-1].shipped
-            if copied and (word := word_of_edits(job, job.workdir, entry.created)):
-                return dataclasses.replace(launch, warnings=(*launch.warnings, word))
-            return launch
+            copied = [f.path for f in launch.spec.folders if f.shipped and past and not checkout]
+            words = filter(None, (word_of_edits(job, folder, entry.created) for folder in copied))
+            return dataclasses.replace(launch, warnings=(*launch.warnings, *words))
 
         return RunRequest(read, entry, StopRequest(), Watcher(), past)
 

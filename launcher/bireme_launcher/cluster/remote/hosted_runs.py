@@ -4,9 +4,10 @@ from typing import Any
 
 import ray
 
+from bireme_launcher.cluster.hosts import HEAD
 from bireme_launcher.cluster.remote import calls
 from bireme_launcher.cluster.remote.controller_actor import ControllerActor
-from bireme_launcher.cluster.remote.visits import HEAD, Targets
+from bireme_launcher.cluster.remote.visits import Targets
 from bireme_launcher.protocol.calls import Service
 
 

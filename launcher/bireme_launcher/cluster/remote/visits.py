@@ -8,13 +8,12 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bireme_jobs.errors import BiremeError, InternalError, classify
+from bireme_launcher.cluster.hosts import HEAD
 from bireme_launcher.cluster.ray_cluster import answer
 from bireme_launcher.cluster.remote import calls
 from bireme_launcher.cluster.remote.run_folder import visit
 from bireme_launcher.protocol.calls import Service
 from bireme_launcher.protocol.cluster import ToSpool
-
-HEAD = "node:__internal_head__"
 
 
 class Targets:

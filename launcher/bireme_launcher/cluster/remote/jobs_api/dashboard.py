@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import requests
-from requests.adapters import HTTPAdapter, Retry  # type: ignore[attr-defined]
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
 
 from bireme_jobs.errors import ClusterError, InputError
 from bireme_launcher.protocol.calls import in_thread
