@@ -57,7 +57,9 @@ def test_from_zero_and_back(world, version, like_kuberay):
     doctor = wait_until(healthy, 180, "the autoscaler's first report")
     assert "no worker is up" in doctor
     assert ("of which types" if like_kuberay else "eight (2 CPUs, 8 GPUs; at most 1)") in doctor
-    refusal = user.bireme("run", user.write(job(gpus=16)), "--address", world.address, code=3).output
+    refusal = user.bireme(
+        "run", user.write(job(gpus=16)), "--address", world.address, code=3
+    ).output
     assert ("starts no node" if like_kuberay else "the largest node has 8") in refusal
     assert world.launched() == []
 
