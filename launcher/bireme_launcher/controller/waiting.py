@@ -58,8 +58,8 @@ class Wait:
         self._tried: set[growth.Request] = set()
         # Whether a vague request was met. To repeat it would start the wrong nodes for ever.
         self._misled = False
-        # Whether every request has been tried, at any time.
-        self._exhausted = False
+        # Whether the last request was met, and whether all have been tried with no such luck.
+        self._met = self._exhausted = False
         self._resume = 0.0
 
     def step(self, nodes: Sequence[Node]) -> tuple[tuple[Bundle, ...], str | None]:
@@ -68,8 +68,11 @@ class Wait:
         Raises ClusterError when it is clear that the job will never fit.
         """
         if bundles := packing.on_free_room(self._job, self.open_nodes(nodes)):
+            asked = bool(self._tried)
+            # If another job takes this room first, we begin again.
+            self._tried.clear()
             self.close()
-            return bundles, None if self._tried else self._in_queue(bundles, nodes)
+            return bundles, None if asked else self._in_queue(bundles, nodes)
         bundles = packing.on_live_nodes(self._job, nodes)
         autoscaler = self._cluster.ask(FindAutoscaler())
         if not bundles:
@@ -101,7 +104,8 @@ class Wait:
         """End the request if it has been met or declined."""
         if not (pending := self._pending):
             return
-        if all(self._cluster.ask(IsMet(group)) for group in pending.groups):
+        self._met = all(self._cluster.ask(IsMet(group)) for group in pending.groups)
+        if self._met:
             self._misled |= pending.request.vague
             self._resume = self._clock() + _HANDOVER
             self.close()
@@ -126,7 +130,7 @@ class Wait:
         possible = growth.requests(self._job, nodes, autoscaler, exclusive=self._exclusive)
         usable = [request for request in possible if not (request.vague and self._misled)]
         if all(request in self._tried for request in usable):
-            self._exhausted = True
+            self._exhausted = not (usable and self._met)
             self._tried.clear()
             if may_queue:
                 self._resume = self._clock() + _AGAIN
@@ -174,7 +178,7 @@ class Wait:
             return f"more nodes to join: the job needs {wanted}"
         if self._pending and self._pending.failure:
             return f"{wanted}; the autoscaler failed to start {self._pending.failure}"
-        if self._pending and autoscaler.starting:
+        if autoscaler.starting and (self._pending or not self._exhausted):
             return f"{wanted}; the autoscaler is starting {counted(autoscaler.starting, 'node')}"
         if self._exhausted:
             return f"{wanted}; the autoscaler starts no node for that"

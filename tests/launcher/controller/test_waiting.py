@@ -123,6 +123,16 @@ def test_a_busy_cluster_is_asked_to_grow_and_at_its_limit_the_job_queues():
     assert cluster.asked() == [[4], [4]]
 
 
+def test_a_job_whose_new_node_goes_to_another_asks_again():
+    cluster = Cluster(job(t=role(4, gpus=1)), Autoscaler())
+    cluster.after(1)
+    cluster.nodes = [node(gpus=4)]
+    assert cluster.after(1) == [4]
+    cluster.nodes = [node(gpus=4, free=BUSY)]
+    cluster.after(1)
+    assert cluster.asked() == [[4], [4]]
+
+
 def test_a_busy_cluster_of_fixed_size_is_asked_for_nothing():
     cluster = Cluster(job(t=role(4, gpus=1)), None, [node(gpus=4, free=BUSY)])
     assert (cluster.after(100), cluster.requests) == ([4], [])
