@@ -23,7 +23,7 @@ def test_a_second_over_is_refused():
 def test_any_other_flag_warns_of_the_value_that_it_drops(option):
     def said(*values):
         words = [word for value in values for word in (option.long, value)]
-        return CliRunner().invoke(app, ["bisect", *words]).stderr
+        return CliRunner().invoke(app, ["bisect", *words]).output
 
     assert f"warning: {option.flag} takes one value: 2" in said("1", "2")
     assert "warning" not in said("2", "2")

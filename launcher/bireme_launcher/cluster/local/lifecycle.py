@@ -135,7 +135,7 @@ def find() -> Running | None:
         if (tries := tries + 1) > 50:
             raise ClusterError(
                 f"the local cluster is out of reach: its socket in {info.folder} was deleted.",
-                "Wait for its runs to end, or end them with `bireme cluster down`.",
+                "Wait for its runs to end, or end them with `bireme cluster down --local`.",
             )
         time.sleep(0.2)
     return None
@@ -176,7 +176,7 @@ def connect(wanted: Settings | None = None) -> Running:
             why = "has another size" if running.current else _other_install(running)
             raise ClusterError(
                 f"the local cluster {why}, and is in use.",
-                "Wait for its runs to end, or end them with `bireme cluster down`.",
+                "Wait for its runs to end, or end them with `bireme cluster down --local`.",
             )
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return _start(Settings(settings.cpus, settings.gpus, settings.idle, visible))
@@ -231,7 +231,7 @@ def _outlive() -> int:
         if time.monotonic() > deadline:
             raise ClusterError(
                 "the local cluster neither answers nor ends.",
-                f"If `bireme cluster down` fails, kill what holds {_folder() / 'life.lock'}.",
+                f"If `cluster down --local` fails, kill what holds {_folder() / 'life.lock'}.",
             )
         time.sleep(0.01)
     return lock

@@ -70,5 +70,5 @@ def _frozen(stopped: Stopped) -> Frozen:
     # No separate hint: a run's failure keeps only the message.
     return Frozen(
         f"the local cluster's {stopped.member} is frozen: {holder} keeps it stopped. "
-        "Let it go on, or end the cluster with `bireme cluster down`."
+        "Let it go on, or end the cluster with `bireme cluster down --local`."
     )
