@@ -82,8 +82,8 @@ def test_a_bisect_finds_the_commit_and_the_replica_that_fails(user):
     git(user.folder, "init", "-q")
     commits = []
     for number in range(4):
-        fault = f"assert {number} < 2 or os.environ['BIREME_INDEX'] == '0', 'bad id'"
-        (user.folder / "train.py").write_text(f"import os\n{fault}\n")
+        fault = "assert size < 2 or os.environ['BIREME_INDEX'] == '0', 'bad id'"
+        (user.folder / "train.py").write_text(f"import os\nsize = {number}\n{fault}\n")
         git(user.folder, "add", "-A")
         git(user.folder, "commit", "-qm", f"Change {number}")
         commits.append(git(user.folder, "rev-parse", "HEAD"))
@@ -134,12 +134,13 @@ def test_a_sweep_goes_on_when_its_gateway_is_stopped(cluster, user):
     words = ("sweep", file, "--over", "env.N=1,2", "--address", user.address, "--json")
     process = user.bireme.start(*words)
     wait_until(lambda: (cluster.head.disk / "at-2").exists(), 120)
-    [gateway] = cluster.gateways()
+    [gateway] = wait_until(lambda: len(found := cluster.gateways()) == 1 and found)
     cluster.page(f"/api/jobs/{gateway}/stop", "POST")
     wait_until(lambda: gateway not in cluster.gateways())
     let_go(cluster, user)
-    rows = user.bireme.finish(process, code=0).json["runs"]
-    assert [row["metrics"]["loss"] for row in rows] == [1, 2]
+    result = user.bireme.finish(process, code=0).json
+    assert [cell["metrics"]["loss"] for cell in result["cells"]] == [1, 2]
+    assert (result["runs"], result["cluster_faults"]) == (2, 0)
 
 
 @only_on("newest")

@@ -44,7 +44,10 @@ class Dashboard:
         self._session.headers.update(_extra_headers())
         greeting = in_thread(lambda: self._greet(token))
         if not concurrent.futures.wait([greeting], _FIRST_ANSWER).done:
-            raise ClusterError(f"{address} gave no answer in {_FIRST_ANSWER:.0f} s.", _NOT_RAY)
+            raise ClusterError(f"{address} gave no answer in {_FIRST_ANSWER:.0f} s. {_NOT_RAY}")
+        if isinstance(error := greeting.exception(), ClusterError):
+            # One line with its advice, as it is also shown while a command reconnects.
+            raise ClusterError(str(error)) from error
         greeting.result()
         # A proxy may drop a connection at any time. Only a submission cannot be repeated.
         retry = Retry(2, backoff_factor=0.2, status_forcelist=(502, 503, 504), read=1)
