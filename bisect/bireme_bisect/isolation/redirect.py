@@ -143,11 +143,14 @@ class Redirect:
 
         The checkout's files decide, since the folder itself may be a leftover of another commit's.
         """
-        for owner, folder in self.subfolders.items():
+        needed = self.subfolders
+        if not self._job.setup:  # the roles that work in the job's folder name it too
+            del needed[JOB_ITSELF]
+        for owner, folder in needed.items():
             if not folder or folder == "." or os.path.islink(f"{checkout.root}/{folder}"):
                 continue
             if not any(path.startswith(f"{folder}/") for path in checkout.files):
-                return folder, owner
+                return folder, owner if owner and self._job.roles[owner].workdir else JOB_ITSELF
         return None
 
     def apply(self, root: str) -> tuple[JobSpec, dict[str, str]]:

@@ -72,6 +72,9 @@ class _RoleSetup(Record):
             return value.error(path, f'a role\'s setup has no "{name}".', _NOT_FOR_A_ROLE[name])
         return super().unknown(name, value, path)
 
+    def _below(self, name: str) -> None:
+        """A stray `timeout` or `inputs` is more likely meant for the job, or for its setup."""
+
 
 _ROLE_SETUP = _RoleSetup(
     {name: key for name, key in _SETUP.keys.items() if name not in _NOT_FOR_A_ROLE},

@@ -62,9 +62,12 @@ def test_the_culprit_changes_only_what_one_role_builds(bireme, answer, bisect, h
     assert [path for path in stored if b"-4471" in path.read_bytes()] == []
 
 
-def test_commits_that_a_role_cannot_build_or_enter_are_not_blamed(bisect, history, tmp_path):
+def test_commits_that_a_role_cannot_build_or_enter_are_not_blamed(bisect, history):
     history.git("checkout", "-q", "c1")
-    job = job_in(tmp_path / "job", history, command="test $(cat ../number) -lt 4")
+    # No commit of the range has the job file's folder, and no role needs it.
+    job = job_in(history.path / "jobs", history, command="test $(cat ../number) -lt 4")
+    history.git("add", "jobs")
+    history.git("commit", "-qm", "job")
     result = bisect("--job", job, "--good", "c1", "--bad", "c4", "--deterministic", code=1)
     assert result["culprits"] == []
     untestable = {run["at"] for run in result["history"] if run["verdict"] == "untestable"}
