@@ -6,7 +6,7 @@ from support.autoscaling import HEAD_ID, AutoscalingWorld
 from support.cli import wait_until
 from support.hosts import User, why_not
 
-pytestmark = pytest.mark.skipif(why_not() is not None, reason=why_not() or "")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(why_not() is not None, reason=why_not() or "")]
 
 # None lists memory, and the large one does not list its type of GPU.
 NODE_TYPES = {
