@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 
+from bireme_launcher.cluster.local import lifecycle
 from bireme_launcher.store.entry import Entry, home
 from bireme_launcher.store.files import writing
 
 
 def detach(entry: Entry) -> None:
     """The entry's lock passes to the new process, so there is no moment at which it looks dead."""
+    if entry.address is None:
+        lifecycle.warn_before_detaching()
     lock = entry.lock_descriptor()
     # -c would put the current folder on the path, where a user's bisect.py hides the real one.
     start = "import sys; sys.path[:] = filter(None, sys.path); "

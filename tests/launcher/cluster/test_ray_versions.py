@@ -70,10 +70,12 @@ def in_the_daemon(folder, code):
 
 def test_only_a_ray_with_no_token_is_warned_of_and_only_as_it_starts(fresh_bireme, tmp_path):
     job = write_job(tmp_path, {"roles": {"t": {"command": "true"}}})
-    first = fresh_bireme("run", job, "--detach", code=0).stderr
+    first = fresh_bireme("run", job, "--detach", code=0)
     has_token = ray_versions.checks_token(version("ray"))
-    assert first.count("other users of this machine") == (0 if has_token else 1)
-    assert "other users" not in fresh_bireme("run", job, code=0).stderr
+    assert first.stderr.count("other users of this machine") == (0 if has_token else 1)
+    wait_until(lambda: fresh_bireme("cluster", "status", "--json").json["running"])
+    for flags in (["--detach"], []):
+        assert "other users" not in fresh_bireme("run", job, *flags, code=0).stderr
     assert ("other users" in fresh_bireme("doctor", code=0).stdout) != has_token
 
 

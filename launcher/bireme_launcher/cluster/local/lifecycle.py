@@ -182,12 +182,27 @@ def connect(wanted: Settings | None = None) -> Running:
         return _start(Settings(settings.cpus, settings.gpus, settings.idle, visible))
 
 
-def _other_install(running: Running) -> str:
+def warn_before_detaching() -> None:
+    """Say now what a start in the background would say to nobody."""
+    if not ((info := _recorded()) and _lives() and info.install == install()):
+        _warn_if_open(_our_ray())
+
+
+def _warn_if_open(ray: str) -> None:
+    if warning := ray_versions.open_to_others(ray):
+        logging.getLogger("bireme").warning("warning: %s", warning)
+
+
+def _our_ray() -> str:
     from importlib.metadata import version  # late, since it is slow to import
 
-    if (theirs := running.hello.get("ray")) in (None, version("ray")):
+    return version("ray")
+
+
+def _other_install(running: Running) -> str:
+    if (theirs := running.hello.get("ray")) in (None, _our_ray()):
         return "belongs to another install of Bireme"
-    return f"runs Ray {theirs}, not this install's {version('ray')}"
+    return f"runs Ray {theirs}, not this install's {_our_ray()}"
 
 
 def _end_if_idle(running: Running) -> bool:
@@ -277,8 +292,7 @@ def _start(settings: Settings) -> Running:
             check=False,
         )
     if running := find():
-        if warning := ray_versions.open_to_others(running.hello["ray"]):
-            logging.getLogger("bireme").warning("warning: %s", warning)
+        _warn_if_open(running.hello["ray"])
         return running
     kind = InternalError if InternalError.PREFIX in (why := _last_words()) else ClusterError
     raise kind(f"{why.removesuffix('.')}.", f"See {_folder() / 'log'}.")
