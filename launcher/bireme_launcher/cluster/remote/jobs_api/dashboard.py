@@ -194,10 +194,12 @@ def _extra_headers() -> dict[str, str]:
     try:
         headers = dict(json.loads(os.environ.get("RAY_JOB_HEADERS") or "{}"))
         for name, value in headers.items():
-            requests.utils.check_header_validity((name, value))
-            f"{name}{value}".encode("latin-1")
+            if not (
+                re.fullmatch(r"[\w-]+", name, re.ASCII) and re.fullmatch(r"[!-~][ -~]*", value)
+            ):
+                raise ValueError(name)
     except (ValueError, TypeError):
-        # Not the library's message, which would show the value.
+        # Checked here, since the library's message would show the value.
         raise InputError(
             "RAY_JOB_HEADERS is no JSON object of headers.",
             """Write it like '{"Authorization": "Bearer ..."}'.""",
