@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bireme.keywords import Path, fields_for, keyword, several, with_keywords
+from bireme.keywords import Path, fields_for, keyword, with_keywords
 from bireme_bisect.bisection.job import load_job
 from bireme_bisect.bisection.options import JobFlags
 from bireme_jobs.errors import BiremeError, ClusterError, InputError, classify
@@ -37,7 +37,6 @@ _JOB_FLAGS = [keyword(option) for option in options_of(JobFlags).values()]
 _KEYS = {
     "setup": "setup.command",
     "inputs": "setup.inputs",
-    "incremental": "setup.incremental",
     "share_build": "setup.share",
     "timeout": "timeout",
 }
@@ -54,6 +53,10 @@ def load(job: Job, *, set: Overrides = ()) -> JobSpec:
     return loader.load(os.fspath(job), overrides)
 
 
+def _word(word: Path | float) -> str:
+    return os.fspath(word) if isinstance(word, os.PathLike) else str(word)
+
+
 def asked(
     job: Job | None,
     command: str | Sequence[Path],
@@ -64,12 +67,12 @@ def asked(
     """The job that a call of `run` describes, with the words that repeat it."""
     if isinstance(args, str | os.PathLike):
         raise InputError("args is a list of words.", 'Write it like args=["--lr", "0.1"].')
-    words = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in args]
+    words = list(map(_word, args))
     flags = JobFlags(**fields_for(JobFlags, options))
     if (job is None) == (not command):
         raise InputError("Give either a job or a command.", "A job's arguments go in args.")
     if job is None:
-        command = command if isinstance(command, str) else several(command)
+        command = command if isinstance(command, str) else tuple(map(_word, command))
         spec = with_arguments(load_job(None, command, spell_overrides(set), flags), words)
         whole = next(iter(spec.roles.values())).command if words else command
         words = [whole] if isinstance(whole, str) else list(whole)
@@ -78,7 +81,8 @@ def asked(
     overrides = [*spell_overrides(set), *spell_overrides({_KEYS[n]: v for n, v in given.items()})]
     flags = dataclasses.replace(flags, **{name: getattr(JobFlags, name) for name in given})
     spec = with_arguments(load_job(load(job, set=overrides), (), (), flags), words)
-    return dataclasses.replace(spec, words=("--", *words)) if words and spec.file else spec
+    words = [*option_words(flags), *(["--", *words] if words else [])]
+    return dataclasses.replace(spec, words=tuple(words)) if words and spec.file else spec
 
 
 @with_keywords(_JOB_FLAGS)

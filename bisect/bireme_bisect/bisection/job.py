@@ -11,7 +11,7 @@ from bireme_bisect.bisection.options import JobFlags, flag
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.loader import from_document, load, with_overrides
 from bireme_jobs.options import option_words
-from bireme_jobs.spec import Command, JobSpec, Setup
+from bireme_jobs.spec import Command, JobSpec, Role, Setup
 
 ROLE = "command"
 # The flags that describe a plain command, and the keys that say the same in a job file.
@@ -50,7 +50,14 @@ def load_job(
             "--setup would never run: a role's own setup replaces it, and every role has one.",
             "Use --set roles.ROLE.setup.command=COMMAND.",
         )
+    if flags.incremental is not None and any(role.setup for role in job.roles.values()):
+        job = replace(job, roles={n: _building(r, flags.incremental) for n, r in job.roles.items()})
+        flags = flags if job.setup or flags.setup else replace(flags, incremental=None)
     return replace(job, setup=_setup(job.setup, flags), timeout=flags.timeout or job.timeout)
+
+
+def _building(role: Role, incremental: bool) -> Role:
+    return replace(role, setup=role.setup and replace(role.setup, incremental=incremental))
 
 
 def job_words(job: JobSpec, command: Command, flags: JobFlags) -> list[str]:

@@ -23,6 +23,8 @@ from bireme_jobs.spec import JOB_ITSELF, Command, JobSpec, Role, Setup, all_env_
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.launch import Workspace
 
+# Bytecode kept there would outlive its commit, and Python checks it by size and second.
+_BYTECODE = "PYTHONPYCACHEPREFIX"
 _GUARD = str(Path(__file__).with_name("import_guard"))
 # Code is looked up through these, so they follow the commit even into ignored folders.
 _SEARCH_PATH = re.compile(r"(.*_|C|CLASS|PYTHON|)PATH|LD_PRELOAD|PERL5LIB|RUBYLIB")
@@ -64,8 +66,7 @@ class Redirect:
         self._repository = repository
         self._tree = repository.tree
         self._environ = {k: v for k, v in environ.items() if k not in REPOSITORY_VARIABLES}
-        # Bytecode kept there would outlive its commit, and Python checks it by size and second.
-        self._environ.pop("PYTHONPYCACHEPREFIX", None)
+        self._environ.pop(_BYTECODE, None)
         self._reaches = workspace.path_on_nodes
         # Python's imports can be guarded only where the nodes can read the guard.
         self._guard = self._reaches(_GUARD)
@@ -198,6 +199,8 @@ class Redirect:
         moved = {key: value for key, value in inherited.items() if value != environ[key]}
         wanted = {**moved, **self._variables(self._given, root)}
         usual = {**files, **env}
+        if _BYTECODE in {**usual, **wanted}:
+            wanted[_BYTECODE] = ""
         return dataclasses.replace(
             role,
             command=self._command(role.command, root),

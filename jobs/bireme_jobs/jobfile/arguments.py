@@ -23,7 +23,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 # A name that is missing here costs a refusal, never a wrong guess.
 _BYSTANDER = re.compile(
     r"(?:cd|pushd|popd|export|unset|set|shopt|ulimit|umask|trap|wait|exit|true|:|test|\[|sleep"
-    r"|echo|printf|printenv|date|hostname|pwd|ls|which|nvidia-smi|mkdir|rm|cp|mv|ln|touch|chmod"
+    r"|echo|printf|printenv|date|hostname|pwd|nproc|dirname|basename|realpath|readlink|mktemp|cut|wc|ls|which|nvidia-smi|mkdir|rm|cp|mv|ln|touch|chmod"
     r"|cat|tee|grep|sed|head|tail|ts|module|(?:conda|mamba|micromamba) activate"
     r"|(?:uv |python[\d.]* -m )?pip[\d.]* install|(?:exec|env)$)(?: |$)"
 )
@@ -63,6 +63,11 @@ def appended(command: Command, arguments: Sequence[str]) -> Command:
     if isinstance(command, str):
         return _in_script(command, shlex.join(arguments))
     _check_read_once(command)
+    if slot := next((word for word in command if word in _SLOTS), None):
+        raise InputError(
+            f"no shell reads a list, so its {slot} would stay as it is",
+            'Write the command as a string, with "$@" in it.',
+        )
     if (at := _deaf_script(command)) is None:
         return (*command, *arguments)
     return (*command[:at], _in_script(command[at], shlex.join(arguments)), *command[at + 1 :])
@@ -77,6 +82,7 @@ def _in_script(script: str, quoted: str) -> str:
     found = shell.commands(script)
     slots = [word for simple in found for word in simple.words if word.text in _SLOTS]
     if not slots:
+        _check_not_captured(found)
         at = _program([simple for simple in found if not simple.nested]).words[-1].end
         # Or a last argument of 2 would be read as part of `2>log`.
         gap = " " if script.startswith(("<", ">"), at) else ""
@@ -86,10 +92,21 @@ def _in_script(script: str, quoted: str) -> str:
             'its "$@" may be that of a function or of `set`',
             "Move the command into a script, and name that as the command.",
         )
+    for simple in found:
+        if any(word in slots for word in simple.words):
+            _check_read_once(_called(simple) or [""])
     # In place, and not as the shell's own arguments, which `source activate` would take too.
     for slot in sorted(slots, key=lambda word: -word.start):
         script = script[: slot.start] + quoted + script[slot.end :]
     return script
+
+
+def _check_not_captured(found: Sequence[shell.Simple]) -> None:
+    """In `OUT=$(python train.py); python plot.py $OUT`, either may be the one that is meant."""
+    assignments = [s.words for s in found if s.words and not s.nested and not _called(s)]
+    for inner in (s for s in found if s.nested and _called(s) and not _stands_by(s, last=True)):
+        if any(words[0].start < inner.words[0].start < words[-1].end for words in assignments):
+            raise InputError(f"they could be for {quote(' '.join(_called(inner)[:2]))}")
 
 
 def _has_own_arguments(found: Sequence[shell.Simple]) -> bool:
@@ -131,8 +148,10 @@ def _called(simple: shell.Simple) -> list[str]:
 def _stands_by(call: shell.Simple, *, last: bool) -> bool:
     words = _called(call)
     if words[0] in ("source", ".", "eval"):  # before another command, it makes its environment
-        return not last and call.operator in ("&&", ";", "\n")
-    program = words[0].rpartition("bin/")[2]
+        prepares = words[0] != "eval" or " ".join(words[1:]).startswith(("$(", "`"))
+        return prepares and not last and call.operator in ("&&", ";", "\n")
+    # A project's own bin/test is not the system's.
+    program = re.sub(r"^(?:/usr)?/bin/|^.*bin/(?=pip|python|uv|\w*(?:conda|mamba))", "", words[0])
     return bool(_BYSTANDER.match(" ".join([program, *words[1:]])))
 
 

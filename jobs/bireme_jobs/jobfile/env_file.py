@@ -71,6 +71,10 @@ def _assignments(path: str) -> Iterator[tuple[str, str, str | None, bool]]:
             written = text.partition("=")[2].lstrip()
             if value and written.startswith(("\u201c", "\u2018")):
                 raise InputError(f"{label}:{line}: the value has curly quotes.", "Type plain ones.")
+            if re.match(r"[ \t]+#", text.partition("=")[2]):  # older parsers keep the comment
+                value = ""
+            elif single := re.match(r"'((?:\\'|[^'])*)'", written):  # all of them halve `\\`
+                value = single[1].replace("\\'", "'")
             yield f"{label}:{line}", name, value, written.startswith("'")
 
 

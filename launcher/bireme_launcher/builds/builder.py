@@ -98,9 +98,12 @@ class Builder:
     def open(self) -> None:
         first, sandbox, commit = self._folders[0].root, self._spec.sandbox, self._spec.commit
         traced = self.spec if sandbox and sandbox.trace_setup and commit else None
-        # One for each tree, since an incremental build goes by the times of that tree's files.
+        workdir = self._spec.workdirs[self.owner]
+        self._workdir = self._folders[workdir.folder].root / workdir.path
+        # One for each working folder, since an incremental build goes by the times of its files.
         # A traced setup shares it with no other, so that we know what went into its files.
-        name = digest(str(first), *filter(None, [traced and traced.recipe, self.owner]))
+        apart = filter(None, [commit and str(first), traced and traced.recipe, self.owner])
+        name = digest(str(self._workdir), *apart)
         self._scratch_hold = self._cache.wait_for("caches", name, self._pause, shared=True)
         self._scratch = self._scratch_hold.path
         (self._scratch / "files").mkdir(exist_ok=True)
@@ -118,7 +121,6 @@ class Builder:
     def _open_folders(self, spec: BuildSpec) -> None:
         """The checkout, and the one that its working folder lies in."""
         workdir = self._spec.workdirs[self.owner]
-        self._workdir = self._folders[workdir.folder].root / workdir.path
         numbers = sorted({workdir.folder, *([0] if self._spec.commit else [])})
         folders = [self._folders[number] for number in numbers]
         for folder in folders:

@@ -143,10 +143,11 @@ class NodeBuilds:
                 paths = {p for p in ours.keys() & theirs.keys() if not _same(ours[p], theirs[p])}
                 clashes[root] |= paths
                 if named := [path for path in paths if not path.endswith(LOGS)]:
-                    yield (
-                        f"{_both(one, other)} write different things to {min(named)}, so the "
-                        f"replicas cannot use it. {_USE_THE_PREFIX}"
-                    )
+                    clash = f"{_both(one, other)} write different things to {min(named)}"
+                    # What then goes wrong for want of that file would be held against the commit.
+                    if self._spec.sandbox:
+                        raise InputError(f"{clash}, so a bisect cannot trust it.", _USE_THE_PREFIX)
+                    yield f"{clash}, so the replicas cannot use it. {_USE_THE_PREFIX}"
             if shared := self._shared_in_place(one, other):
                 yield (
                     f"{_both(one, other)} build in one folder, so either may reuse or replace "

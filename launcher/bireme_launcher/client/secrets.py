@@ -19,7 +19,7 @@ def secrets_by_owner(job: JobSpec, environ: Mapping[str, str]) -> dict[str, dict
         found[owner] = {
             name: written.get(name) or environ.get(name, "")
             for name in job.secrets
-            if name in written or name in environ
+            if written.get(name) or name in environ
         }
     return found
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from bireme_bisect.bisection.job import load_job
+from bireme_bisect.bisection.options import JobFlags
 from support.cli import write_job
 from support.node import need_mounts, need_tracing
 
@@ -84,6 +86,35 @@ def test_two_roles_cannot_install_into_one_virtualenv(bisect, history, tmp_path)
     error = bisect("--job", job, *ends, code=2, env=env)["error"]
     assert f"a and b both write to {packages.parent}" in error["message"]
     assert list(packages.iterdir()) == []
+
+
+def test_a_commit_is_not_blamed_for_making_two_builds_clash(bisect, history):
+    def role(name):
+        return {
+            "setup": f"test $(cat number) -lt 4 || echo {name} > out; touch out",
+            "command": "ls out",
+        }
+
+    job = write_job(history.path, {"roles": {"a": role("a"), "b": role("b")}})
+    error = bisect("--job", job, "--good", "c0", "--bad", "c6", code=2)["error"]
+    assert "a and b write different things to out" in error["message"]
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+def test_the_flag_for_incremental_builds_reaches_a_roles_setup(tmp_path, wanted):
+    job = write_job(tmp_path, {"roles": {"a": {"setup": "make", "command": "x"}}})
+    loaded = load_job(str(job), (), (), JobFlags(incremental=wanted))
+    assert loaded.roles["a"].setup.incremental is wanted
+
+
+def test_bytecode_is_not_kept_where_an_env_file_says(bisect, history, tmp_path):
+    (tmp_path / ".env").write_text(f"PYTHONPYCACHEPREFIX={tmp_path}/bytecode")
+    role = {
+        "command": "env -u PYTHONDONTWRITEBYTECODE python -c 'import json' && test $(cat number) -lt 1"
+    }
+    job = write_job(history.path, {"roles": {"a": role}, "env_file": f"{tmp_path}/.env"})
+    assert bisect("--job", job, "--good", "c0", "--bad", "c1", "--deterministic")["culprits"]
+    assert not (tmp_path / "bytecode").exists()
 
 
 def test_a_workdir_that_git_ignores_is_refused(bisect, history, tmp_path):

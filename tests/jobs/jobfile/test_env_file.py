@@ -13,6 +13,8 @@ AS_TYPED = """\
 export PLAIN=a b   # and another
 SPACED = 3.10
 EMPTY=
+BLANK=   # fill in
+SHARE='\\\\host\\dir'
 HASH=a#b
 SINGLE='pa$word ${PLAIN} #1'
 DOUBLE="say \\"${PLAIN}\\"\\n\\$5"
@@ -44,6 +46,8 @@ def test_a_file_is_read_as_people_write_and_save_it(load, encoding, newline):
         "PLAIN": "a b",
         "SPACED": "3.10",
         "EMPTY": "",
+        "BLANK": "",
+        "SHARE": r"\\host\dir",
         "HASH": "a#b",
         "SINGLE": "pa$word ${PLAIN} #1",
         "DOUBLE": 'say "a b"\n$5',
@@ -97,4 +101,4 @@ def test_a_secret_comes_from_the_last_file_that_fills_it_in(load, tmp_path):
     assert found["a"] == {"T": "shared-own", "ONLY": "mine", "BLANK": "shell"}
     assert found["b"] == {"T": "shared", "BLANK": "shell"}
     with pytest.raises(InputError, match="NONE, which your environment and env_file lack"):
-        read_secrets(load("", secrets=["NONE"]), {})
+        read_secrets(load("NONE=", secrets=["NONE"]), {})

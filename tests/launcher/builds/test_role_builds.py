@@ -67,6 +67,16 @@ def test_each_role_has_its_own_build_folder_and_variables(bireme, tmp_path):
     assert holders(Path(first["folder"]), "-9137") == holders(Path(failed["folder"]), "-9137") == []
 
 
+def test_setups_in_different_folders_do_not_share_a_cache(bireme, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "src").write_text(name)
+    setup = "cp -n src $BIREME_CACHE; cp $BIREME_CACHE/src $BIREME_PREFIX"
+    job = write_job(tmp_path, {"roles": {"t": {"setup": setup, "command": "cat $BIREME_PREFIX/*"}}})
+    for name in "ab":
+        assert outcome(bireme.run(job, "--set", f"roles.t.workdir={name}")) == (1, name)
+
+
 def test_in_a_checkout_two_builds_of_one_source_do_not_mix(bireme, tmp_path):
     def role(name):
         # As `make` would, it leaves alone what is there.

@@ -30,8 +30,16 @@ NO_TOKEN = (401, "Unauthorized: Missing authentication token")
 def no_token(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("BIREME_HOME", str(tmp_path))
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", "RAY_JOB_HEADERS"):
+    # A forwarded port must be reached without it.
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
+    for name in (
+        "RAY_AUTH_TOKEN",
+        "RAY_AUTH_TOKEN_PATH",
+        "RAY_JOB_HEADERS",
+        "no_proxy",
+        "NO_PROXY",
+        "NETRC",
+    ):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -128,6 +136,25 @@ def test_a_proxys_login_and_rays_token_travel_together(serve, monkeypatch):
     for wrong in ("Authorization: hunter2", '{"a": "hunter2\\n"}', '{"a": 1}'):
         monkeypatch.setenv("RAY_JOB_HEADERS", wrong)
         assert "hunter2" not in refusal(address, InputError)
+
+
+@pytest.mark.parametrize("proxy", [False, True])
+def test_a_login_in_netrc_goes_to_a_proxy_and_never_replaces_the_token(
+    serve, monkeypatch, tmp_path, proxy
+):
+    (tmp_path / ".netrc").write_text("default login me password x\n")
+    (tmp_path / ".netrc").chmod(0o600)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "abc")
+
+    def answer(request):
+        if proxy and request.headers["Authorization"] != "Basic bWU6eA==":
+            return 401, "Log in"
+        token = request.headers["X-Ray-Authorization" if proxy else "Authorization"]
+        return RAY if token == "Bearer abc" else NO_TOKEN
+
+    address = serve(answer)
+    with contextlib.closing(dashboard.Dashboard(address, address, None)) as reached:
+        assert reached.has_upload("x.zip")
 
 
 def test_a_gateway_that_cannot_start_says_why_and_shows_no_key(serve):

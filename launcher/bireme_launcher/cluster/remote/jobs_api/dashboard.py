@@ -7,19 +7,25 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3.util import Retry
+from requests.utils import get_environ_proxies, get_netrc_auth, select_proxy
+from urllib3.util import Retry, make_headers
 
 from bireme_jobs.errors import ClusterError, InputError
 from bireme_launcher.protocol.calls import in_thread
 
 OLDEST_RAY = (2, 10)
 _FIRST_ANSWER = 6.0
-_TIMEOUTS = (5, 30)
+# The library also counts the sending of an upload against this.
+_TIMEOUT = 45
 _REFUSED = (401, 403)
+_RAYS_REFUSAL = re.compile(r"(?i)authentication token")
 _NOT_RAY = "Give the address of Ray's dashboard, whose port is 8265 by default."
+_NO_PROXY = "We asked through your proxy. To go round it, add the host to no_proxy."
+_CHECK = "Check the address, and that Ray's dashboard listens there (--dashboard-host 0.0.0.0)."
 _TOKEN_HINT = "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the one that its head was given."
 
 
@@ -39,12 +45,16 @@ class Dashboard:
     def __init__(self, address: str, url: str, token: str | None) -> None:
         self._address, self._url = address, url.rstrip("/")
         self._session = requests.Session()
-        # A tunnel's end is on this machine, where no proxy can reach it.
-        self._session.trust_env = url == address
+        # Or the library would put a login from ~/.netrc in place of Ray's token.
+        self._session.auth = lambda request: request
         self._session.headers.update(_extra_headers())
+        # No proxy can reach a port that is forwarded to this machine.
+        direct = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+        self._direct = {"http": "", "https": "", "all": ""} if direct else {}
+        self._proxied = not direct and bool(select_proxy(url, get_environ_proxies(url)))
         greeting = in_thread(lambda: self._greet(token))
         if not concurrent.futures.wait([greeting], _FIRST_ANSWER).done:
-            raise ClusterError(f"{address} gave no answer in {_FIRST_ANSWER:.0f} s. {_NOT_RAY}")
+            raise ClusterError(f"{address} gave no answer in {_FIRST_ANSWER:.0f} s. {_CHECK}")
         if isinstance(error := greeting.exception(), ClusterError):
             # One line with its advice, as it is also shown while a command reconnects.
             raise ClusterError(str(error)) from error
@@ -55,6 +65,10 @@ class Dashboard:
 
     def _greet(self, token: str | None) -> None:
         status, said = self._version()
+        login = get_netrc_auth(self._url)
+        if status in _REFUSED and login and not _RAYS_REFUSAL.search(said):
+            self._session.headers.update(make_headers(basic_auth=":".join(login)))
+            status, said = self._version()
         # Not before it is asked for: a Ray with no token refuses one.
         if status in _REFUSED and (token := token or _users_token()):
             taken = "Authorization" in self._session.headers
@@ -68,7 +82,7 @@ class Dashboard:
             raise ClusterError(
                 f"the server at {self._address} is not Ray's dashboard: asked for Ray's version, "
                 f"it {'gives something else' if status == 200 else what}.",
-                _NOT_RAY,
+                _NO_PROXY if self._proxied else _NOT_RAY,
             )
         if (int(found[2]), int(found[3])) < OLDEST_RAY:
             raise ClusterError(
@@ -77,7 +91,7 @@ class Dashboard:
             )
 
     def _refusal(self, said: str, *, sent: bool) -> ClusterError:
-        if not re.search(r"(?i)authentication token", said):
+        if not _RAYS_REFUSAL.search(said):
             return ClusterError(
                 f"the server at {self._address} refuses us, and it is not Ray that does so.",
                 "If a proxy in front of Ray wants a login, give its header in RAY_JOB_HEADERS.",
@@ -104,13 +118,12 @@ class Dashboard:
             if isinstance(error, requests.exceptions.ProxyError):
                 raise ClusterError(
                     f"your proxy does not lead to {self._address}: {cause}.",
-                    "To go round it, add the host to no_proxy.",
+                    _NO_PROXY,
                 ) from error
             if re.search("NewConnection|NameResolution|ConnectTimeout", repr(error)):
                 raise ClusterError(
                     f"nothing answers at {self._address}: {cause}.",
-                    "Check the address, and that Ray's dashboard listens there "
-                    "(`ray start --head --dashboard-host 0.0.0.0`).",
+                    _CHECK,
                 ) from error
             raise ClusterError(
                 f"the server at {self._address} does not answer in HTTP.", _NOT_RAY
@@ -118,7 +131,12 @@ class Dashboard:
 
     def _send(self, method: str, path: str, **options: Any) -> requests.Response:
         return self._session.request(
-            method, self._url + path, timeout=_TIMEOUTS, allow_redirects=False, **options
+            method,
+            self._url + path,
+            timeout=_TIMEOUT,
+            allow_redirects=False,
+            proxies=dict(self._direct),
+            **options,
         )
 
     def _ask(self, method: str, path: str, **options: Any) -> requests.Response | None:
