@@ -103,9 +103,10 @@ def _in_script(script: str, quoted: str) -> str:
 
 def _check_not_captured(found: Sequence[shell.Simple]) -> None:
     """In `OUT=$(python train.py); python plot.py $OUT`, either may be the one that is meant."""
-    assignments = [s.words for s in found if s.words and not s.nested and not _called(s)]
+    alone = (s for s in found if not s.nested and not _called(s))
+    captures = [word for simple in alone for word in simple.words if "$(" in word.text]
     for inner in (s for s in found if s.nested and _called(s) and not _stands_by(s, last=True)):
-        if any(words[0].start < inner.words[0].start < words[-1].end for words in assignments):
+        if any(word.start < inner.words[0].start < word.end for word in captures):
             raise InputError(f"they could be for {quote(' '.join(_called(inner)[:2]))}")
 
 

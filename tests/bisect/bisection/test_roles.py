@@ -109,9 +109,8 @@ def test_the_flag_for_incremental_builds_reaches_a_roles_setup(tmp_path, wanted)
 
 def test_bytecode_is_not_kept_where_an_env_file_says(bisect, history, tmp_path):
     (tmp_path / ".env").write_text(f"PYTHONPYCACHEPREFIX={tmp_path}/bytecode")
-    role = {
-        "command": "env -u PYTHONDONTWRITEBYTECODE python -c 'import json' && test $(cat number) -lt 1"
-    }
+    imports = "env -u PYTHONDONTWRITEBYTECODE python -c 'import json'"
+    role = {"command": f"{imports} && test $(cat number) -lt 1"}
     job = write_job(history.path, {"roles": {"a": role}, "env_file": f"{tmp_path}/.env"})
     assert bisect("--job", job, "--good", "c0", "--bad", "c1", "--deterministic")["culprits"]
     assert not (tmp_path / "bytecode").exists()
