@@ -263,7 +263,7 @@ def test_quick_commands_import_no_ray(bireme, tmp_path, words):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        (["run", "--json"], "JOB"),
+        (["run", "--json"], "nothing to run"),
         (["run", "missing.yaml", "--json"], "missing.yaml"),
         (["run", "job.yaml", "--json", "--address", "ftp://127.0.0.1:8265"], "no address"),
         (["run", "job.yaml", "--json", "--repo", "."], "--commit"),

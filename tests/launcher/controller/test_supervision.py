@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from bireme_launcher.node import procfs
 from support.cli import Bireme, wait_until, write_job
 from support.hosts import why_not
 from support.processes import descendants, marked, stubborn_job, wait_until_gone
@@ -217,7 +218,7 @@ def test_sigkill_leaves_no_process_and_nothing_reserved(fresh_bireme, tmp_path, 
     )
     assert len(marked(mark)) >= 4
     below = descendants(daemon)
-    shells = [pid for pid in marked(mark) if b"while" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    shells = [pid for pid in marked(mark) if b"while" in procfs.read(f"/proc/{pid}/cmdline")]
     parents = {int(Path(f"/proc/{pid}/stat").read_text().split()[3]) for pid in shells}
     pids = {"command": [process.pid], "daemon": [daemon], "reaper.py": parents - set(shells)}
     for pid in pids.get(victim) or [p for p, line in below.items() if victim in line.split()[0]]:

@@ -18,6 +18,8 @@ ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
+    # Or an older Ray writes a worker's title over its variables, where we look for our mark.
+    "SPT_NOENV": "1",
     # Replicas inherit both from the worker.
     "RAY_worker_niceness": "0",
     "RAY_worker_oom_score_adjustment": "0",

@@ -63,6 +63,9 @@ class Keeper:
                     self._kept[path] = None
                 elif stat.S_ISSOCK(mode):
                     self._kept[path] = os.open(path, os.O_PATH)
+                elif path.suffix == ".lock" and path.name != _IN_USE:
+                    # We lock what we put back, and an older Ray's workers would wait for it.
+                    continue
                 elif stat.S_ISREG(mode) and "logs" not in path.relative_to(folder).parts:
                     self._kept[path] = path.read_bytes()
         self._missing: list[Path] = []
