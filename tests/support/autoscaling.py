@@ -22,6 +22,8 @@ class AutoscalingWorld(World):
     def start(self, node_types, *, version, like_kuberay):
         self.head = head = Host(self, 1)
         self.hosts, self.address = [head], f"{head.address}:6379"
+        # Or Ray prints the autoscaler's news amid the answer that `reserved` reads.
+        head.env["RAY_SCHEDULER_EVENTS"] = "0"
         shutil.copy(Path(__file__).with_name("fake_cloud.py"), head.disk)
         self._launches, config = head.disk / "launches", head.disk / "autoscaler.json"
         self._launches.touch()

@@ -108,4 +108,5 @@ def _second(state: Any) -> Autoscaler:
 def _latest(failures: Sequence[tuple[float, str, str]]) -> str | None:
     when, node_type, why = max(failures, default=(0, "", ""))
     recent = time.time() - when < _RECENT
-    return shorten(f"{node_type}: {' '.join(why.split())}", 300) if recent else None
+    why = " ".join(why.split()) or "the head's monitor.log says why"
+    return shorten(f"{node_type}: {why}", 300) if recent else None
