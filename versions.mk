@@ -14,11 +14,10 @@ SLICE := tests/product/test_install.py::test_the_ray_of_these_tests_calls_nobody
 
 .PHONY: test-versions test-versions-slice
 
-# With the dashboard, since the tests of the Jobs API start a stock cluster from it.
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt versions.mk
 	$(OLDEST_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
-		--constraint constraints-oldest.txt --editable . 'ray[default]' $(TEST_TOOLS)
+		--constraint constraints-oldest.txt --editable '.[client]' $(TEST_TOOLS)
 	touch $@
 
 .venv-newest/installed: pyproject.toml constraints.txt versions.mk
