@@ -30,9 +30,11 @@ def status(hosts: str | None) -> list[SshClusterStatus]:
     return [lifecycle.status(cluster) for cluster in _having(hosts)]
 
 
-def down(hosts: str | None, *, forget: bool) -> list[Ended]:
-    with record.changing():
-        return [_down(cluster, forget) for cluster in _having(hosts)]
+def down(hosts: str | None, *, forget: bool, say: Callable[[str], None]) -> list[Ended]:
+    if not _having(hosts):
+        return []
+    with record.changing(say):
+        return [_down(cluster, forget, say) for cluster in _having(hosts)]
 
 
 def check_ended(ended: list[Ended]) -> None:
@@ -52,7 +54,7 @@ def _having(hosts: str | None) -> list[Cluster]:
     return [c for c in record.clusters() if any(node.host in names for node in c.nodes)]
 
 
-def _down(cluster: Cluster, forget: bool) -> Ended:
+def _down(cluster: Cluster, forget: bool, say: Callable[[str], None]) -> Ended:
     going = [
         row.id
         for row in stored.list_stored(None)
@@ -64,6 +66,7 @@ def _down(cluster: Cluster, forget: bool) -> Ended:
     # Stopping a run also fetches its logs and output. A cluster that cannot do that still ends.
     with contextlib.suppress(ClusterError):
         for identity in going:
+            say(f"stopping {identity}")
             stored.stop(identity, wait=False)
         for identity in going:
             stored.stop(identity)

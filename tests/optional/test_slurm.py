@@ -136,10 +136,11 @@ def test_a_failed_job_fails_the_allocation(world):
 
 
 def test_a_node_where_ray_cannot_start_ends_the_allocation(world):
-    world.ray_on_last_host("exit 1")
+    world.ray_on_last_host("echo no Ray here; exit 1")
     number = world.submit(on_every_node("true"))
     assert world.exit_code(number) == 3
     assert "Ray did not start on every node" in world.output(number)
+    assert "no Ray here" in (world.head.disk / "job" / f"ray-{number}.log").read_text()
 
 
 def test_the_signal_before_the_time_limit_lets_replicas_save(world):

@@ -164,7 +164,7 @@ def down(
         if stopped:
             print(f"Stopped {', '.join(stopped)}.")
         print("The local cluster is down." if was_up else "The local cluster was not up.")
-    others = [] if local else ssh_clusters.down(hosts, forget=forget)
+    others = [] if local else ssh_clusters.down(hosts, forget=forget, say=_say)
     if not as_json:
         for other in others:
             _show_ended(other, forget)

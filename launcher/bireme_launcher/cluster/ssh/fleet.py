@@ -1,6 +1,6 @@
 """Sessions with several hosts at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
@@ -8,6 +8,8 @@ from bireme_jobs.errors import ClusterError
 from bireme_launcher.cluster.ssh.session import Session
 
 T = TypeVar("T")
+# By default an sshd, such as a jump host's, drops logins once ten are under way.
+_AT_ONCE = 8
 
 
 class Fleet:
@@ -16,9 +18,14 @@ class Fleet:
     def __init__(self) -> None:
         self.sessions: dict[str, Session] = {}
 
-    def open(self, hosts: Iterable[str]) -> None:
-        for host in hosts:
-            self.sessions[host] = Session(host)
+    def open(self, pythons: Mapping[str, str | None], *, or_any: bool) -> dict[str, ClusterError]:
+        """Greet each host in its Python. Returns those that failed."""
+        hosts, errors = list(pythons), {}
+        for first in range(0, len(hosts), _AT_ONCE):
+            for host in (some := hosts[first : first + _AT_ONCE]):
+                self.sessions[host] = Session(host)
+            errors.update(self.attempt(lambda s: s.greet(pythons[s.host], or_any=or_any), some)[1])
+        return errors
 
     def each(
         self,
@@ -29,9 +36,7 @@ class Fleet:
     ) -> dict[str, T]:
         """The error names every host that failed or, if `hasty`, the first."""
         results, errors = self.attempt(work, hosts, hasty=hasty)
-        if errors:
-            hint = next(iter(errors.values())).hint
-            raise ClusterError("\n".join(error.message for error in errors.values()), hint)
+        raise_together(errors)
         return results
 
     def attempt(
@@ -61,3 +66,9 @@ class Fleet:
         for session in self.sessions.values():
             session.hang_up()
         return {host for host, tidy in self.each(Session.close).items() if tidy}
+
+
+def raise_together(errors: Mapping[str, ClusterError]) -> None:
+    if errors:
+        hint = next(iter(errors.values())).hint
+        raise ClusterError("\n".join(error.message for error in errors.values()), hint)

@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from bireme_jobs.errors import ClusterError
 from bireme_launcher.cluster.ssh.fleet import Fleet
@@ -11,6 +12,8 @@ from bireme_launcher.cluster.ssh.host.ray_node import Member
 from bireme_launcher.cluster.ssh.host.serve import Host
 from bireme_launcher.cluster.ssh.record import Cluster, Node
 from bireme_launcher.cluster.ssh.session import ANSWER_SECONDS, Session
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,25 +41,34 @@ class SshClusterStatus:
     hosts: tuple[HostStatus, ...]
 
 
-def status(cluster: Cluster) -> SshClusterStatus:
+def _visit(
+    cluster: Cluster, work: Callable[[Session, Node], T]
+) -> tuple[dict[str, T], dict[str, ClusterError]]:
     nodes = {node.host: node for node in cluster.nodes}
-    members: dict[str, Member] = {}
 
-    def look(session: Session) -> bool:
-        node = nodes[session.host]
-        session.greet(node.python, or_any=True)
-        with session.within(ANSWER_SECONDS):
-            if node.head:
-                found = session.ask(Host.members, node.id, cluster.dashboard_port, cluster.token)
-                members.update({member.ip: member for member in found or ()})
-            return session.ask(Host.running, node.id)
+    def visit(session: Session) -> T:
+        with session.within(2 * ANSWER_SECONDS):
+            return work(session, nodes[session.host])
 
     with contextlib.closing(Fleet()) as fleet:
-        fleet.open(nodes)
-        running, errors = fleet.attempt(look)
+        missed = fleet.open({host: node.python for host, node in nodes.items()}, or_any=True)
+        results, errors = fleet.attempt(visit, [host for host in nodes if host not in missed])
+    return results, missed | errors
+
+
+def status(cluster: Cluster) -> SshClusterStatus:
+    members: dict[str, Member] = {}
+
+    def look(session: Session, node: Node) -> bool:
+        if node.head:
+            found = session.ask(Host.members, node.id, cluster.dashboard_port, cluster.token)
+            members.update({member.ip: member for member in found})
+        return session.ask(Host.running, node.id)
+
+    running, errors = _visit(cluster, look)
     hosts = tuple(
-        _host_status(node, running.get(host, False), members.get(node.ip), errors.get(host))
-        for host, node in nodes.items()
+        _host_status(n, running.get(n.host, False), members.get(n.ip), errors.get(n.host))
+        for n in cluster.nodes
     )
     whole = all(host.state == "up" for host in hosts)
     return SshClusterStatus(cluster.address, whole, cluster.ray, cluster.python, hosts)
@@ -79,17 +91,7 @@ def _host_status(
 
 def down(cluster: Cluster, *, forget: bool) -> dict[str, ClusterError]:
     """The hosts where it could not be ended. They stay on record, unless we `forget` them."""
-    nodes = {node.host: node for node in cluster.nodes}
-
-    def end(session: Session) -> None:
-        node = nodes[session.host]
-        session.greet(node.python, or_any=True)
-        with session.within(2 * ANSWER_SECONDS):
-            session.ask(Host.end, node.id, node.folder)
-
-    with contextlib.closing(Fleet()) as fleet:
-        fleet.open(nodes)
-        _, errors = fleet.attempt(end)
-    left = () if forget else tuple(nodes[host] for host in errors)
+    _, errors = _visit(cluster, lambda session, node: session.ask(Host.end, node.id, node.folder))
+    left = () if forget else tuple(node for node in cluster.nodes if node.host in errors)
     dataclasses.replace(cluster, nodes=left).save()
     return errors

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -107,8 +107,12 @@ def find(address: str) -> Cluster | None:
 
 
 @contextlib.contextmanager
-def changing() -> Iterator[None]:
+def changing(say: Callable[[str], None]) -> Iterator[None]:
     """One `up` or `down` at a time."""
     with (private_folder(_folder()) / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("waiting for another `bireme cluster up` or `down`")
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield

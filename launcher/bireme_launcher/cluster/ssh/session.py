@@ -117,8 +117,8 @@ class Session:
         self.outgoing = typing.cast(IO[bytes], self._ssh.stdin)
         self.incoming = typing.cast(IO[bytes], self._ssh.stdout)
 
-    def greet(self, python: str | None, *, or_any: bool = False) -> None:
-        """Start our code there in this Python or, if none is given, in any that suits."""
+    def greet(self, python: str | None, *, or_any: bool) -> None:
+        """Start our code there in this Python. With None, any that suits will do."""
         names = [python, *PYTHON_NAMES * or_any] if python else PYTHON_NAMES
         said = b""
         with self.within(ANSWER_SECONDS):

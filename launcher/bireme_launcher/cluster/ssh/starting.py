@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from bireme_jobs.errors import ClusterError, InputError
 from bireme_jobs.wording import listing
 from bireme_launcher.cluster.ssh import choices, record
-from bireme_launcher.cluster.ssh.fleet import Fleet
+from bireme_launcher.cluster.ssh.fleet import Fleet, raise_together
 from bireme_launcher.cluster.ssh.host.ray_node import Start
 from bireme_launcher.cluster.ssh.host.serve import Host
 from bireme_launcher.cluster.ssh.host.survey import Survey
@@ -23,7 +23,7 @@ _JOINING_SECONDS = 600
 
 def up(hosts: Sequence[str], options: Options, say: Callable[[str], None]) -> Cluster:
     """The first host is the head. Running nodes are left alone, and a failure leaves no new one."""
-    with record.changing():
+    with record.changing(say):
         starting = _Starting(hosts, options, say)
         try:
             return starting.run()
@@ -49,8 +49,9 @@ class _Starting:
         self._on_trial: set[str] = set()
 
     def run(self) -> Cluster:
-        self._fleet.open(self._hosts)
-        surveys = self._fleet.each(self._survey)
+        python = self._options.python
+        raise_together(self._fleet.open(dict.fromkeys(self._hosts, python), or_any=False))
+        surveys = self._fleet.each(lambda session: session.ask(Host.survey, python is not None))
         choices.check_distinct(surveys)
         self._check_unused(surveys)
         alive = self._alive()
@@ -81,10 +82,6 @@ class _Starting:
                     f"Ray may still be running on {listing(unsure)}; "
                     f"`bireme cluster down --hosts {unsure[0]}` ends it"
                 )
-
-    def _survey(self, session: Session) -> Survey:
-        session.greet(self._options.python)
-        return session.ask(Host.survey, self._options.python is not None)
 
     def _check_unused(self, surveys: Mapping[str, Survey]) -> None:
         for cluster, (host, survey) in itertools.product(self._others, surveys.items()):
@@ -118,7 +115,7 @@ class _Starting:
         assert cluster.head
         head = self._fleet.sessions[cluster.head.host]
         found = head.ask(Host.members, cluster.head.id, cluster.dashboard_port, cluster.token)
-        return {member.ip for member in found or ()}
+        return {member.ip for member in found}
 
     def _plan(self, surveys: Mapping[str, Survey], alive: Cluster | None) -> Cluster:
         """A new cluster has no ports yet."""

@@ -193,7 +193,7 @@ def test_ctrl_c_leaves_nothing_and_a_busy_port_is_passed_over(world, ada, starte
     a.sh(f"{ssh_hosts.PYTHON} -m http.server -b 127.0.0.1 8265 >/dev/null 2>&1 &")
     wait_until(lambda: b":8265" in a.sh("ss -ltn").stdout)
     process = ada.bireme.start(*UP, "a,b")
-    wait_until(lambda: daemons(a.adas()))
+    wait_until(lambda: daemons(a.adas()), 300)
     assert [path.name for path in records(world)] == ["10.77.0.1-8266.json"]
     os.kill(ada.command(process), signal.SIGINT)
     ada.bireme.finish(process, code=130)

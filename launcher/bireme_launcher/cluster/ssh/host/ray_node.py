@@ -123,15 +123,15 @@ def _options(order: Start) -> list[str]:
     return ["--block", *role, *(f"--{k}={v}" for k, v in options.items() if v is not None)]
 
 
-def members(dashboard_port: int, token: str) -> tuple[Member, ...] | None:
-    """The nodes that are alive; None while the dashboard does not answer."""
-    connection = http.client.HTTPConnection("127.0.0.1", dashboard_port, timeout=10)
+def members(dashboard_port: int, token: str) -> tuple[Member, ...]:
+    """The nodes that are alive; none while the dashboard does not answer."""
+    connection = http.client.HTTPConnection("127.0.0.1", dashboard_port, timeout=30)
     try:
         headers = {"Authorization": f"Bearer {token}"}
         connection.request("GET", "/api/v0/nodes?limit=10000", headers=headers)
         nodes = json.load(connection.getresponse())["data"]["result"]["result"]
     except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
-        return None
+        return ()
     finally:
         connection.close()
     return tuple(

@@ -70,9 +70,9 @@ class Host:
     def keep(self) -> None:
         self._starter = self._folder = None
 
-    def members(self, node: str, dashboard_port: int, token: str) -> tuple[Member, ...] | None:
+    def members(self, node: str, dashboard_port: int, token: str) -> tuple[Member, ...]:
         # If our head is gone, whoever has its port now must not be sent the token.
-        return ray_node.members(dashboard_port, token) if self.running(node) else None
+        return ray_node.members(dashboard_port, token) if self.running(node) else ()
 
     def running(self, node: str) -> bool:
         return bool(processes.marked(node))
