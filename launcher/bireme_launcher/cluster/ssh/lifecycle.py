@@ -62,12 +62,12 @@ def status(cluster: Cluster) -> SshClusterStatus:
     def look(session: Session, node: Node) -> bool:
         if node.head:
             found = session.ask(Host.members, node.id, cluster.dashboard_port, cluster.token)
-            members.update({member.ip: member for member in found})
+            members.update({member.node: member for member in found})
         return session.ask(Host.running, node.id)
 
     running, errors = _visit(cluster, look)
     hosts = tuple(
-        _host_status(n, running.get(n.host, False), members.get(n.ip), errors.get(n.host))
+        _host_status(n, running.get(n.host, False), members.get(n.id), errors.get(n.host))
         for n in cluster.nodes
     )
     whole = all(host.state == "up" for host in hosts)

@@ -106,16 +106,16 @@ class _Starting:
         if self._options != old.options:
             why = "is up with another --python, --cpus or --gpus"
             raise InputError(f"the cluster at {old.address} {why}.", hint)
-        if head.ip not in (joined := self._joined(old)):
+        if head.id not in (joined := self._joined(old)):
             raise ClusterError(f"Ray is running on {head.host}, but does not answer.", hint)
-        working = (node for node in old.nodes if running[node.host] and node.ip in joined)
+        working = (node for node in old.nodes if running[node.host] and node.id in joined)
         return dataclasses.replace(old, nodes=tuple(working))
 
     def _joined(self, cluster: Cluster) -> set[str]:
         assert cluster.head
         head = self._fleet.sessions[cluster.head.host]
         found = head.ask(Host.members, cluster.head.id, cluster.dashboard_port, cluster.token)
-        return {member.ip for member in found}
+        return {member.node for member in found}
 
     def _plan(self, surveys: Mapping[str, Survey], alive: Cluster | None) -> Cluster:
         """A new cluster has no ports yet."""
@@ -199,7 +199,7 @@ class _Starting:
         while True:
             joined = self._joined(cluster)
             self._fleet.each(lambda session: session.ask(Host.check), nodes)
-            if not (missing := [host for host, node in nodes.items() if node.ip not in joined]):
+            if not (missing := [host for host, node in nodes.items() if node.id not in joined]):
                 return
             if time.monotonic() > deadline:
                 raise ClusterError(

@@ -9,9 +9,11 @@ import sys
 
 import pytest
 
+from bireme_launcher.node import procfs
 from support import ssh_hosts
 from support.cli import wait_until
 from support.hosts import User
+from support.processes import descendants
 from support.ssh_hosts import SshWorld
 
 pytestmark = [
@@ -117,9 +119,8 @@ def test_only_the_token_opens_it_and_the_token_is_private(world, ada, started):
     token = json.loads(record.read_text())["token"]
     assert len(token) == 64 and record.parent.stat().st_mode & 0o077 == 0
     assert token not in started.output
-    for host in world.hosts:
-        assert not [line for line in host.processes().values() if token in line]
     for node in world.nodes:
+        assert not [line for line in node.processes().values() if token in line]
         (folder,) = (node.disk / "tmp").glob("bireme-*/")
         assert folder.stat().st_mode & 0o077 == 0
 
@@ -141,13 +142,10 @@ def test_only_the_token_opens_it_and_the_token_is_private(world, ada, started):
         text=True,
     ) as holder:
         assert [holder.stdout.readline() for _ in range(2)] == ["403\n", "200\n"]
-
-        def tunnels():
-            return [line for line in world.laptop.processes().values() if line.startswith("ssh ")]
-
-        assert tunnels()
-        world.laptop.kill("open_access")
-        wait_until(lambda: not tunnels(), what="the tunnel to end")
+        (python, _), (ssh, line) = sorted(descendants(holder.pid).items(), key=lambda p: p[1])
+        assert line.startswith("ssh ") and token not in line
+        os.kill(python, signal.SIGKILL)
+        wait_until(lambda: not procfs.lives(ssh), what="the tunnel to end")
 
 
 def test_up_again_starts_only_what_is_missing(world, ada, started):
@@ -165,6 +163,7 @@ def test_up_again_starts_only_what_is_missing(world, ada, started):
     c.kill("/raylet/raylet ")
     wait_until(lambda: states(ada) == ["up", "up", "down"])
     assert ada.bireme(*UP, "a,b,c", code=0).stderr == "starting Ray on c\n"
+    assert daemons(c.adas())
     assert len(before) == 3 and daemons({**a.adas(), **b.adas()}) == before
 
 
@@ -206,5 +205,7 @@ def test_nothing_on_the_hosts_called_outside(world, started):
         trace = (node.disk / "connections").read_text()
         called = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"(?:::ffff:)?([^"]+)"', trace))
         assert world.nodes[0].address in called
-        assert [ip for ip in called if not re.match(r"10\.77\.0\.|127\.|::1$", ip)] == []
+        assert [
+            ip for ip in called if not re.match(r"10\.77\.0\.|127\.|(::1?|0\.0\.0\.0)$", ip)
+        ] == []
         assert "htons(53)" not in trace

@@ -16,6 +16,7 @@ from bireme_launcher.cluster.ssh.host.processes import Starter
 from bireme_launcher.cluster.ssh.host.survey import free_port
 
 LOG = "start.log"
+_LABEL = "bireme-node"
 # Below the ports of replicas, of another Ray's workers, and of outgoing connections.
 _FIRST_PORT = 6700
 _LISTENERS = (
@@ -66,7 +67,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Member:
-    ip: str
+    # Ours. An IP will not do: Ray counts a node that was killed as alive for a while.
+    node: str
     cpus: float
     gpus: float
 
@@ -82,7 +84,7 @@ def start(starter: Starter, order: Start, code: str) -> "subprocess.Popen[bytes]
     env.update(_ENVIRONMENT, RAY_AUTH_TOKEN_PATH=str(folder / "token"))
     env["PATH"] = _path(order, folder / "bin")
     command = [str(python), "-Iu", "-c", _BOOT, str(folder / "code.zip"), order.ip]
-    return starter.start([*command, *_options(order)], folder / LOG, env)
+    return starter.start([*command, *_options(order, starter.node)], folder / LOG, env)
 
 
 def _path(order: Start, links: Path) -> str:
@@ -99,11 +101,12 @@ def _path(order: Start, links: Path) -> str:
     return os.pathsep.join([str(first), *os.get_exec_path()])
 
 
-def _options(order: Start) -> list[str]:
+def _options(order: Start, node: str) -> list[str]:
     options = {
         "temp-dir": f"{order.folder}/ray",
         # Ray would take 30% of the memory, and we pass only small pieces through it.
         "object-store-memory": 256 << 20,
+        "labels": f"{_LABEL}={node}",
         "num-cpus": order.cpus,
         "num-gpus": order.gpus,
         # Any that are free, since another Ray may have the usual ones.
@@ -135,7 +138,10 @@ def members(dashboard_port: int, token: str) -> tuple[Member, ...]:
     finally:
         connection.close()
     return tuple(
-        Member(node["node_ip"], *(node["resources_total"].get(name, 0) for name in ("CPU", "GPU")))
+        Member(
+            node["labels"].get(_LABEL, ""),
+            *(node["resources_total"].get(name, 0) for name in ("CPU", "GPU")),
+        )
         for node in nodes
         if node["state"] == "ALIVE"
     )
