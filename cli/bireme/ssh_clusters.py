@@ -1,11 +1,10 @@
 """Starting, looking at and ending clusters of machines that the user can ssh to."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from bireme import stored
-from bireme_jobs.errors import ClusterError
+from bireme_jobs.errors import BiremeError, ClusterError
 from bireme_jobs.wording import listing
 from bireme_launcher.cluster.ssh import choices, lifecycle, record, starting
 from bireme_launcher.cluster.ssh.lifecycle import SshClusterStatus
@@ -18,6 +17,8 @@ class Ended:
     hosts: tuple[str, ...]
     # The IDs of what had to be stopped first.
     stopped: tuple[str, ...]
+    # The IDs of what could not be stopped in order and fetched, and why.
+    unfetched: dict[str, str]
     # The hosts where Ray may still be running, and why.
     left: dict[str, str]
 
@@ -62,14 +63,23 @@ def _down(cluster: Cluster, forget: bool, say: Callable[[str], None]) -> Ended:
         and row.address
         and record.find(row.address) == cluster
     ]
-    stopped = []
-    # Stopping a run also fetches its logs and output. A cluster that cannot do that still ends.
-    with contextlib.suppress(ClusterError):
-        for identity in going:
-            say(f"stopping {identity}")
-            stored.stop(identity, wait=False)
-        for identity in going:
-            stored.stop(identity)
-            stopped.append(identity)
+    stopped, unfetched = _stop(going, say)
     left = {host: error.message for host, error in lifecycle.down(cluster, forget=forget).items()}
-    return Ended(cluster.address, tuple(n.host for n in cluster.nodes), tuple(stopped), left)
+    return Ended(cluster.address, tuple(n.host for n in cluster.nodes), stopped, unfetched, left)
+
+
+def _stop(going: list[str], say: Callable[[str], None]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Stopping also fetches logs and output. Returns what we stopped, and what we failed to."""
+    failed: dict[str, str] = {}
+    for wait in (False, True):
+        for identity in going:
+            if wait:
+                say(f"waiting for {identity}")
+            try:
+                stored.stop(identity, wait=wait)
+                failed.pop(identity, None)
+            except BiremeError as error:
+                failed[identity] = error.message
+    # Some had ended by themselves, and only were not fetched yet.
+    ended = {row.id for row in stored.list_stored(None) if row.state == "stopped"}
+    return tuple(one for one in going if one in ended and one not in failed), failed

@@ -66,6 +66,8 @@ def _show_hosts(found: "SshClusterStatus") -> None:
 def _show_ended(ended: "Ended", forget: bool) -> None:
     if ended.stopped:
         print(f"Stopped {', '.join(ended.stopped)}.")
+    for identity, why in ended.unfetched.items():
+        print(printable(f"The last logs and output of {identity} were not fetched: {why}"))
     if done := [host for host in ended.hosts if host not in ended.left]:
         print(f"The cluster at {ended.address} is down on {listing(done)}.")
     if ended.left and forget:

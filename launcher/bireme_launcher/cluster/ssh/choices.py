@@ -56,14 +56,18 @@ def ray_for(python: str) -> str:
     return "2.60.1" if python == "3.10" else "2.61.0"
 
 
-def candidates(survey: Survey) -> list[str]:
+def candidates(survey: Survey, *, alone: bool = False) -> list[str]:
     """Its addresses that others might reach. Ray's traffic is in clear, so private ones first."""
     ips = [ipaddress.ip_address(ip) for ip in survey.ips]
-    return [str(ip) for ip in sorted(ips, key=lambda ip: ip.is_global) if not ip.is_loopback]
+    # With no other host to try them from, a private one may be Docker's. The one of ssh is not.
+    ips = ips if alone else sorted(ips, key=lambda ip: ip.is_global)
+    return [str(ip) for ip in ips if not ip.is_loopback]
 
 
 def common_ips(
-    ips: Mapping[str, Sequence[str]], reached: Mapping[str, Collection[tuple[str, str]]]
+    ips: Mapping[str, Sequence[str]],
+    reached: Mapping[str, Collection[tuple[str, str]]],
+    running: Collection[str] = (),
 ) -> dict[str, str]:
     """For each host, the first of its addresses at which all the others reached it."""
     if len(ips) == 1:
@@ -77,12 +81,16 @@ def common_ips(
         chosen[host] = best = min(its, key=lambda ip: len(missed[ip]))
         if missed[best]:
             fault = f"{listing(missed[best])} cannot reach {host} at {best}."
-            faults.append((len(missed[best]), fault))
+            faults.append((len(missed[best]), host, fault))
     if faults:
         # A host that is cut off also misses each of the others, which are not to blame.
         most = max(faults)[0]
-        raise ClusterError(
-            "\n".join(fault for count, fault in faults if count == most),
-            "The hosts must reach each other on every TCP port. Check their routes and firewalls.",
-        )
+        worst = {host: fault for count, host, fault in faults if count == most}
+        hint = "The hosts must reach each other on every TCP port. Check routes and firewalls."
+        if fixed := [host for host in worst if host in running]:
+            hint += (
+                f" A running node keeps its address; to choose anew, run `bireme cluster down "
+                f"--hosts {fixed[0]}` and then `up` with all the hosts."
+            )
+        raise ClusterError("\n".join(worst.values()), hint)
     return chosen

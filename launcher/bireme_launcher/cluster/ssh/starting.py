@@ -143,7 +143,8 @@ class _Starting:
     def _ips(self, surveys: Mapping[str, Survey], settled: Mapping[str, str]) -> dict[str, str]:
         """Each host tries each address of all the others."""
         ips = {
-            h: [settled[h]] if h in settled else choices.candidates(s) for h, s in surveys.items()
+            h: [settled[h]] if h in settled else choices.candidates(s, alone=len(surveys) == 1)
+            for h, s in surveys.items()
         }
 
         def reach(session: Session) -> set[tuple[str, str]]:
@@ -151,7 +152,7 @@ class _Starting:
             beacons = tuple((surveys[host].machine, ip, surveys[host].beacon) for host, ip in tried)
             return set(itertools.compress(tried, session.ask(Host.reach, beacons)))
 
-        return choices.common_ips(ips, self._fleet.each(reach))
+        return choices.common_ips(ips, self._fleet.each(reach), settled)
 
     def _install(self, session: Session, node: Node, ray: str) -> None:
         if not session.ask(Host.begin, node.id, node.python, ray):

@@ -61,6 +61,18 @@ def test_a_private_address_comes_before_a_public_one():
     assert choices.candidates(survey) == ["10.0.0.1", "172.17.0.1", "93.184.216.34"]
 
 
+def test_a_lone_host_takes_the_address_that_ssh_came_to():
+    survey = having(ips=("93.184.216.34", "127.0.0.1", "172.17.0.1"))
+    ips = {"a": choices.candidates(survey, alone=True)}
+    assert choices.common_ips(ips, {"a": set()}) == {"a": "93.184.216.34"}
+
+
+def test_a_running_node_that_a_new_host_cannot_reach_must_be_started_anew():
+    ips, reached = {"a": ["ip-a"], "b": ["ip-b"]}, {"a": {("b", "ip-b")}, "b": set()}
+    with pytest.raises(ClusterError, match="down --hosts a` and then `up` with all"):
+        choices.common_ips(ips, reached, running={"a"})
+
+
 def test_each_host_gets_an_address_that_all_the_others_reached():
     ips = {"a": ["docker", "pair", "lan"], "b": ["lan"], "c": ["lan"]}
     reached = {host: {(other, "lan") for other in ips} for host in ips}
