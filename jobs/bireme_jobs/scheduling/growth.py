@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bireme_jobs.errors import ClusterError
-from bireme_jobs.plan import Autoscaler, Bundle, Node, NodeType
-from bireme_jobs.scheduling.fitting import Counts, Demand, Room, Size, capacity
-from bireme_jobs.scheduling.needs import Layout, Needs, amounts_of
+from bireme_jobs.plan import Amounts, Autoscaler, Bundle, Node, NodeType
+from bireme_jobs.scheduling.fitting import Counts, Demand, Room, Size, capacity, within
+from bireme_jobs.scheduling.needs import Layout, Needs, amounts_of, size_of
 from bireme_jobs.scheduling.shares import WHOLE
 from bireme_jobs.spec import JobSpec
 from bireme_jobs.wording import counted
@@ -32,6 +32,8 @@ class Request:
     groups: tuple[Group, ...]
     # It leaves out something that the job needs, so the nodes that it brings may not do.
     vague: bool = False
+    # Held meanwhile, so that nodes which are up cannot meet it.
+    blocks: tuple[Group, ...] = ()
 
 
 class Largest:
@@ -120,6 +122,25 @@ def requests(
                 yield from _laid_out(asked, live, vague=vague, whole=True)
             yield from _laid_out(asked, imagine(asked, []), vague=vague)
             yield Request(_by_replica(asked), vague)
+
+
+def elsewhere(request: Request, nodes: Sequence[Node]) -> Request | None:
+    """The request in a form that these nodes cannot meet; None if they cannot as it is.
+
+    It then needs some CPU, and all the CPUs that they have free are taken.
+    """
+    groups = tuple(replace(g, bundles=tuple(map(_with_cpu, g.bundles))) for g in request.groups)
+    wanted = {(size_of(b.amounts), b.gpu_type) for group in groups for b in group.bundles}
+    blocks = tuple(
+        Group((Bundle((), Amounts(node.free.cpus, custom={f"node:{node.host}": 0.001})),), False)
+        for node in nodes
+        if any(within(s, size_of(node.free)) and t in (None, *node.gpu_types) for s, t in wanted)
+    )
+    return Request(groups, request.vague, blocks) if blocks else None
+
+
+def _with_cpu(bundle: Bundle) -> Bundle:
+    return replace(bundle, amounts=replace(bundle.amounts, cpus=bundle.amounts.cpus or 0.001))
 
 
 def _bundle(needs: Needs, counts: Counts, cpus: int = 0) -> Bundle:

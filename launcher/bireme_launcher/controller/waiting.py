@@ -32,9 +32,12 @@ _AGAIN = 30
 @dataclass
 class _Pending:
     request: growth.Request
-    groups: list[str]
+    # The nodes that were up when it was made.
+    before: set[str]
     # When the autoscaler last reported.
     heard: float
+    groups: list[str] = field(default_factory=list)
+    blocks: list[str] = field(default_factory=list)
     quiet: set[float] = field(default_factory=set)
     round: float | None = None
     # The last launch that failed, and when. The next try may be a while in failing.
@@ -56,10 +59,12 @@ class Wait:
         self._exclusive, self._wait_for_nodes = exclusive, wait_for_nodes
         self._pending: _Pending | None = None
         self._tried: set[growth.Request] = set()
-        # Whether a vague request was met. To repeat it would start the wrong nodes for ever.
+        # A request that was met, until it is clear whether that helped.
+        self._last_met: _Pending | None = None
+        # Whether a vague request brought nodes in vain. To repeat it would do so for ever.
         self._misled = False
-        # Whether the last request was met, and whether all have been tried with no such luck.
-        self._met = self._exhausted = False
+        # Whether the last request brought nodes, and whether all have been tried with no such luck.
+        self._brought = self._exhausted = False
         self._resume = 0.0
 
     def step(self, nodes: Sequence[Node]) -> tuple[tuple[Bundle, ...], str | None]:
@@ -71,6 +76,7 @@ class Wait:
             asked = bool(self._tried)
             # If another job takes this room first, we begin again.
             self._tried.clear()
+            self._last_met = None
             self.close()
             return bundles, None if asked else self._in_queue(bundles, nodes)
         bundles = packing.on_live_nodes(self._job, nodes)
@@ -96,7 +102,7 @@ class Wait:
     def close(self) -> None:
         """Withdraw the request, which would keep nodes from being stopped."""
         pending, self._pending = self._pending, None
-        for group in pending.groups if pending else ():
+        for group in pending.groups + pending.blocks if pending else ():
             with contextlib.suppress(NodeLost):
                 self._cluster.ask(Release(group))
 
@@ -104,10 +110,8 @@ class Wait:
         """End the request if it has been met or declined."""
         if not (pending := self._pending):
             return
-        self._met = all(self._cluster.ask(IsMet(group)) for group in pending.groups)
-        if self._met:
-            self._misled |= pending.request.vague
-            self._resume = self._clock() + _HANDOVER
+        if all(self._cluster.ask(IsMet(group)) for group in pending.groups):
+            self._last_met, self._resume = pending, self._clock() + _HANDOVER
             self.close()
         elif autoscaler and self._declined(pending, autoscaler):
             self.close()
@@ -121,16 +125,27 @@ class Wait:
             pending.quiet.clear()
         else:
             pending.quiet.add(autoscaler.round)
+        if pending.failure and pending.blocks:
+            return True  # launches may fail for hours, and other jobs can use those CPUs
         # After a failure the autoscaler may decline a type of node that it will try again.
         refused = not pending.failure and not set(pending.groups).isdisjoint(autoscaler.declined)
         silent = self._clock() - pending.heard > _SILENCE
         return refused or silent or len(pending.quiet) >= _QUIET_ROUNDS
 
     def _ask(self, nodes: Sequence[Node], autoscaler: Autoscaler | None, may_queue: bool) -> None:
+        met, self._last_met, self._brought = self._last_met, None, False
+        if met:
+            # Nodes that are of no use to the job may have met it, and then none is started.
+            old = [node for node in nodes if node.id in met.before]
+            if autoscaler and not met.blocks and (again := growth.elsewhere(met.request, old)):
+                self._place(again, nodes)
+                return
+            self._brought = len(old) < len(nodes)
+            self._misled |= self._brought and met.request.vague
         possible = growth.requests(self._job, nodes, autoscaler, exclusive=self._exclusive)
         usable = [request for request in possible if not (request.vague and self._misled)]
         if all(request in self._tried for request in usable):
-            self._exhausted = not (usable and self._met)
+            self._exhausted = not (usable and self._brought)
             self._tried.clear()
             if may_queue:
                 self._resume = self._clock() + _AGAIN
@@ -140,9 +155,13 @@ class Wait:
                 raise self._refusal(nodes)
         if request := next((r for r in usable if r not in self._tried), None):
             self._tried.add(request)
-            self._pending = _Pending(request, [], self._clock())
-            for group in request.groups:
-                self._pending.groups.append(self._cluster.ask(RequestNodes(group)))
+            self._place(request, nodes)
+
+    def _place(self, request: growth.Request, nodes: Sequence[Node]) -> None:
+        pending = self._pending = _Pending(request, {node.id for node in nodes}, self._clock())
+        for names, groups in ((pending.blocks, request.blocks), (pending.groups, request.groups)):
+            for group in groups:
+                names.append(self._cluster.ask(RequestNodes(group)))
 
     def _shortfall(self, nodes: Sequence[Node]) -> ClusterError:
         needs = Needs.of(self._job)

@@ -74,3 +74,17 @@ def test_from_zero_and_back(world, version, like_kuberay):
 
     wait_until(lambda: not world.workers(), 120, "the nodes to be stopped")
     assert world.reserved() == 0
+
+
+@pytest.mark.optional
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_node_with_the_wrong_gpus_does_not_stand_in_for_a_new_one(world, version):
+    finds = {"finds": {"accelerator_type:T4": 1}}
+    wrong = {"resources": {"CPU": 2, "GPU": 1}, "node_config": finds, "min_workers": 1}
+    types = {"wrong": {**wrong, "max_workers": 1}, "eight": NODE_TYPES["eight"]}
+    world.start(types, version=version, like_kuberay=False)
+    user = User(world.head, world.address, "project")
+    user.run(job(gpus=1, gpu_type="T4"), "--wait-for-nodes")
+    user.run(job(gpus=1, gpu_type="A100"))
+    assert "eight" in world.launched()
+    assert world.reserved() == 0

@@ -16,12 +16,12 @@ BUSY = Amounts(memory=1)
 
 
 class Cluster(Service):
-    def __init__(self, spec, autoscaler, nodes=(), wait_for_nodes=False):
+    def __init__(self, spec, autoscaler, nodes=(), wait_for_nodes=False, exclusive=False):
         self.autoscaler, self.nodes = autoscaler, list(nodes)
         self.now, self.reporting, self.meets = 0, True, lambda bundle: False
         self.requests, self.open, self.said = [], set(), []
         self.wait = Wait(
-            self, spec, exclusive=False, wait_for_nodes=wait_for_nodes, clock=lambda: self.now
+            self, spec, exclusive=exclusive, wait_for_nodes=wait_for_nodes, clock=lambda: self.now
         )
 
     @calls.FindAutoscaler.handler
@@ -121,6 +121,29 @@ def test_a_busy_cluster_is_asked_to_grow_and_at_its_limit_the_job_queues():
     assert cluster.said[-1].endswith("none is free; the autoscaler starts no node for that")
     cluster.after(30)
     assert cluster.asked() == [[4], [4]]
+
+
+@pytest.mark.parametrize(
+    ("resources", "useless", "exclusive"),
+    [
+        ({"cpus": 1, "memory": "16Gi"}, node(cpus=2, memory=4), False),
+        ({"gpus": 1, "gpu_type": "A100"}, node(gpus=1, kind="T4"), False),
+        # Behind a run that has the node to itself, and the other way round.
+        ({"gpus": 1}, node(gpus=8, free=Amounts(7.999, 7, 0)), False),
+        ({"gpus": 1}, node(gpus=8, free=Amounts(8, 7, 1)), True),
+    ],
+)
+def test_a_useless_node_does_not_stand_in_for_a_new_one(resources, useless, exclusive):
+    autoscaler = Autoscaler((NodeType("gpu", Amounts(8, 8), (), 10),), 10)
+    cluster = Cluster(job(t=role(**resources)), autoscaler, [useless], exclusive=exclusive)
+    cluster.meets = lambda bundle: len(cluster.requests) == 1
+    cluster.after(10)
+    _, (block,), (again,) = (group.bundles for group in cluster.requests)
+    assert block.amounts == Amounts(useless.free.cpus, custom={"node:host": 0.001})
+    assert again.amounts.cpus > 0
+    assert cluster.open == {"1", "2"}
+    cluster.nodes.append(replace(node(gpus=8, memory=64, kind="A100"), id="new"))
+    assert cluster.after(1)
 
 
 def test_a_job_whose_new_node_goes_to_another_asks_again():
