@@ -63,7 +63,7 @@ test: test-needs
 test-fast: $(VENV)/dev-installed
 	$(BIN)/pytest --numprocesses 2 -m "not slow and not optional" --ignore tests/worker $(TESTS)
 
-test-optional: $(VENV)/dev-installed .venv-ray-middle/installed
+test-optional: $(VENV)/dev-installed $(STOCK) .venv-ray-middle/installed
 	$(BIN)/pytest -m optional $(TESTS)
 
 lint: $(VENV)/dev-installed

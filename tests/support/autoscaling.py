@@ -19,7 +19,7 @@ class AutoscalingWorld(World):
     def has_second_autoscaler():
         return Version(importlib.metadata.version("ray")) >= Version("2.61")
 
-    def start(self, node_types, *, version, like_kuberay):
+    def start(self, node_types, *, version, like_kuberay, dashboard=False):
         self.head = head = Host(self, 1)
         self.hosts, self.address = [head], f"{head.address}:6379"
         # Or Ray prints the autoscaler's news amid the answer that `reserved` reads.
@@ -42,7 +42,7 @@ class AutoscalingWorld(World):
         }
         # Its GPUs are no reason to run anything there.
         options = ["--head", "--port=6379", "--num-cpus=0", "--num-gpus=1"]
-        options += ["--include-dashboard=false", f"--object-store-memory={80 << 20}"]
+        options += [f"--include-dashboard={dashboard}", f"--object-store-memory={80 << 20}"]
         options += [
             "--no-monitor" if like_kuberay else f"--autoscaling-config={head.inside(config)}"
         ]

@@ -5,6 +5,7 @@ import pytest
 from support.autoscaling import HEAD_ID, AutoscalingWorld
 from support.cli import wait_until
 from support.hosts import User, why_not
+from support.stock import stock_folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(why_not() is not None, reason=why_not() or "")]
 
@@ -88,3 +89,18 @@ def test_a_node_with_the_wrong_gpus_does_not_stand_in_for_a_new_one(world, versi
     user.run(job(gpus=1, gpu_type="A100"))
     assert "eight" in world.launched()
     assert world.reserved() == 0
+
+
+@pytest.mark.optional
+def test_a_bisect_through_the_dashboard_grows_a_cluster_as_under_kuberay(world):
+    world.python = stock_folder("newest") / "bin" / "python"
+    world.start(NODE_TYPES, version=2, like_kuberay=True, dashboard=True)
+    user = User(world.head, "http://127.0.0.1:8265", "project")
+    wait_until(lambda: user.bireme("doctor", "--address", user.address).returncode == 0, 240)
+    spec = job(2, gpus=1)
+    spec["roles"]["t"]["command"] += " && test $N -lt 3"
+    words = ["--job", user.write(spec), "--over", "env.N=1..4", "--deterministic", "--json"]
+    result = user.bireme("bisect", *words, "--address", user.address, code=0, timeout=500).json
+    assert result["culprits"][0]["value"] == "3"
+    assert world.launched()
+    wait_until(lambda: not world.workers(), 120, "the nodes to be stopped")
