@@ -90,6 +90,8 @@ def test_the_example_jobs_are_valid(tmp_path, page):
     for text in blocks(page, "yaml"):
         if re.search(r"(?m)^roles:", text):
             (tmp_path / "job.yaml").write_text(text)
+            for folder in re.findall(r"(?m)^ *workdir: ([\w/-]+)", text):
+                (tmp_path / folder).mkdir(parents=True, exist_ok=True)
             assert bireme.load(tmp_path / "job.yaml").roles
 
 

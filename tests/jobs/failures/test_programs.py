@@ -170,7 +170,8 @@ def test_segfault_is_placed_by_faulthandler(script, python):
     ],
 )
 def test_how_python_programs_fail(script, code, message):
-    assert script(code).message.startswith(message)
+    # Python 3.10 prints the module of a script's own exception.
+    assert script(code).message.removeprefix("__main__.").startswith(message)
 
 
 CAUGHT = """\
