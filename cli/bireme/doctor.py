@@ -104,6 +104,7 @@ def _cluster(address: str | None) -> Iterator[Check]:
         gpus = sum(node.total.gpus for node in nodes)
         cpus = sum(node.total.cpus for node in nodes)
         sizes = f"nodes: {len(nodes)}, CPUs: {cpus:g}, GPUs: {gpus:g}"
+        sizes += " (a head with no CPUs does not count)" if launcher.address else ""
         yield Check("cluster", "ok", f"{launcher.address or 'local'}; {sizes}")
         if not launcher.address and (warning := ray_versions.open_to_others(version("ray"))):
             yield Check("privacy", "warning", warning)

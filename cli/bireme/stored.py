@@ -95,6 +95,8 @@ def following(entry: Entry) -> Iterator[Callable[[], bool]]:
 
 def patiently(going: Callable[[], bool], say: Callable[[str], None]) -> Callable[[], bool]:
     """`going`, but a run whose cluster is out of reach is taken to go on."""
+    from bireme_launcher.cluster.remote.calls import Refused  # late: a local run needs none of it
+
     lost, retry_at = False, 0.0
 
     def ask() -> bool:
@@ -103,7 +105,7 @@ def patiently(going: Callable[[], bool], say: Callable[[str], None]) -> Callable
             return True
         try:
             answer = going()
-        except DiskError:
+        except (DiskError, Refused):
             raise
         except ClusterError as error:
             if not lost:

@@ -92,10 +92,13 @@ def _too_large(name: str, key: str, demand: Demand, rooms: Sequence[Room]) -> Cl
         )
     for part, needed in demand.size.custom:
         if not any(room.size.of(part) for room in rooms):
+            others = sorted({other for room in rooms for other, _ in room.size.custom})
             return ClusterError(
                 f"{name} needs {_named(part, needed)}; no node has that custom resource.",
-                "A node gets one from `ray start --resources`, so the local cluster has none. "
-                f"Try {_set(key, part, 0)}",
+                f"The cluster has {listing(others[:10])}, and letter case counts."
+                if others
+                else "A node gets one from `ray start --resources`. To run without it, "
+                f"try {_set(key, part, 0)}",
             )
     if lacking := list(_lacking(demand, rooms)):
         needs = listing(_named(part, needed, demand.gpu_type) for part, needed, _ in lacking)

@@ -15,12 +15,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bireme.stored import patiently
 from bireme_jobs.errors import ClusterError, InputError
 from bireme_launcher.client.launcher import resolve_address
 from bireme_launcher.cluster import rpc
 from bireme_launcher.cluster.remote import connection
+from bireme_launcher.cluster.remote.backend import RemoteBackend
 from bireme_launcher.cluster.remote.jobs_api import client, dashboard, start
 from bireme_launcher.cluster.remote.jobs_api.letters import Seal
+from bireme_launcher.cluster.remote.route import Route
+from bireme_launcher.protocol.cluster import ListNodes
 
 RAY = (200, '{"version": "4", "ray_version": "2.40.0"}')
 NO_TOKEN = (401, "Unauthorized: Missing authentication token")
@@ -93,6 +97,16 @@ def refusal(address, kind=ClusterError):
 )
 def test_a_server_that_will_not_do_is_named(serve, answer, words):
     assert words in refusal(serve(lambda request: answer))
+
+
+def test_following_a_run_waits_for_a_cluster_but_not_for_a_token(serve):
+    def follow(answer):
+        route = Route(RemoteBackend(serve(lambda request: answer)))
+        return patiently(lambda: route.ask(ListNodes()), print)()
+
+    assert follow((502, "Bad gateway")) is True
+    with pytest.raises(ClusterError, match="wants its token"):
+        follow(NO_TOKEN)
 
 
 def test_a_closed_port_a_silent_server_and_https_to_a_plain_one(serve, monkeypatch):

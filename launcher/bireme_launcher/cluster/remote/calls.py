@@ -19,6 +19,10 @@ class Unreachable(ClusterError):
     """The way to the cluster is broken, which says nothing of what runs there."""
 
 
+class Refused(Unreachable):
+    """Our token or login will not do."""
+
+
 @dataclass(frozen=True)
 class RemoteLocation:
     """Where a run's own folder is, until it has ended and all of it is home. Stored."""

@@ -13,7 +13,7 @@ import bireme_jobs
 import bireme_launcher
 from bireme_jobs.errors import ClusterError
 from bireme_launcher.cluster import ray_private, rpc
-from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect
+from bireme_launcher.cluster.remote.calls import ClientServerDied, Connect, Refused
 from bireme_launcher.protocol.calls import Service
 
 NAMESPACE = "bireme"
@@ -41,7 +41,7 @@ def explain(address: str, error: BaseException) -> ClusterError:
             "Its ray_client_server*.err logs say why.",
         )
     if re.search(r"(?i)authenticat|\btoken\b", text):
-        return ClusterError(
+        return Refused(
             f"the cluster at {address} wants its token, and ours is missing or wrong.",
             "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the one that its head was given. "
             "For a cluster that has none, set RAY_AUTH_MODE=disabled.",

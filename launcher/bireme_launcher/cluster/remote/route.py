@@ -43,7 +43,7 @@ class Route(Endpoint):
     def ask(self, call: Call[R]) -> R:
         try:
             client = self._await(in_thread(self._backend.cluster), None)
-        except GaveUp:
+        except (GaveUp, Unreachable):
             raise
         except (ClusterError, InputError) as error:
             raise Unreachable(error.message, error.hint) from error

@@ -15,6 +15,7 @@ from requests.utils import get_environ_proxies, get_netrc_auth, select_proxy
 from urllib3.util import Retry, make_headers
 
 from bireme_jobs.errors import ClusterError, InputError
+from bireme_launcher.cluster.remote.calls import Refused
 from bireme_launcher.protocol.calls import in_thread
 
 OLDEST_RAY = (2, 10)
@@ -57,7 +58,7 @@ class Dashboard:
             raise ClusterError(f"{address} gave no answer in {_FIRST_ANSWER:.0f} s. {_CHECK}")
         if isinstance(error := greeting.exception(), ClusterError):
             # One line with its advice, as it is also shown while a command reconnects.
-            raise ClusterError(str(error)) from error
+            raise type(error)(str(error)) from error
         greeting.result()
         # A proxy may drop a connection at any time. Only a submission cannot be repeated.
         retry = Retry(2, backoff_factor=0.2, status_forcelist=(502, 503, 504), read=1)
@@ -90,16 +91,14 @@ class Dashboard:
                 f"{OLDEST_RAY[0]}.{OLDEST_RAY[1]} or later."
             )
 
-    def _refusal(self, said: str, *, sent: bool) -> ClusterError:
+    def _refusal(self, said: str, *, sent: bool) -> Refused:
         if not _RAYS_REFUSAL.search(said):
-            return ClusterError(
+            return Refused(
                 f"the server at {self._address} refuses us, and it is not Ray that does so.",
                 "If a proxy in front of Ray wants a login, give its header in RAY_JOB_HEADERS.",
             )
         ours = "ours is wrong" if sent else "we have none"
-        return ClusterError(
-            f"the cluster at {self._address} wants its token, and {ours}.", _TOKEN_HINT
-        )
+        return Refused(f"the cluster at {self._address} wants its token, and {ours}.", _TOKEN_HINT)
 
     def _version(self) -> tuple[int, str]:
         try:
