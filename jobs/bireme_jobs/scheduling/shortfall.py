@@ -92,13 +92,10 @@ def _too_large(name: str, key: str, demand: Demand, rooms: Sequence[Room]) -> Cl
         )
     for part, needed in demand.size.custom:
         if not any(room.size.of(part) for room in rooms):
-            others = sorted({other for room in rooms for other, _ in room.size.custom})
             return ClusterError(
                 f"{name} needs {_named(part, needed)}; no node has that custom resource.",
-                f"The cluster has {listing(others[:10])}, and letter case counts."
-                if others
-                else "A node gets one from `ray start --resources`. To run without it, "
-                f"try {_set(key, part, 0)}",
+                "Check its name and letter case against `ray status`: a node gets one only from "
+                f"`ray start --resources`. To run without it, try {_set(key, part, 0)}",
             )
     if lacking := list(_lacking(demand, rooms)):
         needs = listing(_named(part, needed, demand.gpu_type) for part, needed, _ in lacking)

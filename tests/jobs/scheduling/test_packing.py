@@ -65,11 +65,6 @@ def test_custom_resources():
     assert copies(job(t=role(custom={"TPU": 2})), [node(TPU=5), node()]) == 2
 
 
-def test_a_misspelt_custom_resource_is_not_advised_away():
-    with pytest.raises(ClusterError, match="The cluster has TPU, and letter case counts"):
-        pack(job(t=role(custom={"tpu": 1})), [node(TPU=2)])
-
-
 def test_advice_for_a_custom_resource_can_be_typed():
     for name in ("TPU", "example.com/fpga", "a b"):
         spec = job(t=role(custom={name: 1}))
