@@ -15,7 +15,7 @@ import pytest
 from support.cli import wait_until, write_job
 from support.processes import descendants, marked, stubborn_job
 
-PROGRAMS = {"GCS": "/gcs_server ", "raylet": "/raylet ", "agent": "ray::RayAgent"}
+PROGRAMS = {"GCS": "/gcs_server ", "raylet": "/raylet/raylet ", "agent": "ray::RayAgent"}
 # Holds every thread of a process, as gdb does, until its own input closes.
 DEBUGGER = """
 import ctypes, os, sys

@@ -18,7 +18,7 @@ MARK = "BIREME_LOCAL_CLUSTER"
 _ROLES = {
     b"bireme_launcher.cluster.local.daemon\0": "daemon",
     b"/gcs_server\0": "GCS",
-    b"/raylet\0": "raylet",
+    b"/raylet/raylet\0": "raylet",
     b"/default_worker.py\0": "agent",
     b"ray::": "agent",
 }
