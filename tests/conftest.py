@@ -11,6 +11,13 @@ from support import ROOT
 from support.cli import Bireme
 
 
+@pytest.fixture
+def tmp_path(request, tmp_path_factory):
+    """Tests mark their processes with its name, which pytest would let two workers share."""
+    name = re.sub(r"\W", "_", request.node.name)[:25]
+    return tmp_path_factory.mktemp(f"{name}_{os.environ.get('PYTEST_XDIST_WORKER', '')}_")
+
+
 @pytest.fixture(scope="session")
 def bireme(tmp_path_factory):
     """The command, on a local cluster that the tests share. It declares 16 CPUs and 8 GPUs."""
