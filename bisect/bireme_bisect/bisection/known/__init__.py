@@ -1,0 +1,1 @@
+"""Results that the user already has, read from the sources that `--known` names."""
