@@ -9,15 +9,15 @@ from bireme_bisect.bisection.known.rows import Reading, limit_rows
 from bireme_bisect.bisection.known.words import Columns, find_columns
 from bireme_jobs.errors import InputError
 
-_START = re.compile(r"\s*(\{|\[\s*([\]\[{]|\Z))")
-_BETWEEN = re.compile(r"[\s,\ufeff]*")
+_START = re.compile(r"\{|\[\s*([\]\[{]|\Z)")
+_BETWEEN = re.compile(r"[\s,\ufeff]+|(#|//).*")
 # Numbers stay as they are written, since a short hash may look like one.
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _EXAMPLE = 'Each row is an object, such as {"commit": "1a2b3c4", "result": "pass"}.'
 
 
 def is_json(text: str) -> bool:
-    return bool(_START.match(text))
+    return bool(_START.match(text, _skip(text, 0)))
 
 
 def read_json(text: str, name: str, metric: str | None) -> Reading:
@@ -66,5 +66,6 @@ def _items(text: str, name: str) -> Iterator[tuple[str, object]]:
 
 
 def _skip(text: str, position: int) -> int:
-    between = _BETWEEN.match(text, position)
-    return between.end() if between else position
+    while between := _BETWEEN.match(text, position):
+        position = between.end()
+    return position

@@ -19,6 +19,8 @@ from bireme_jobs.wording import quote, shorten
 from bireme_launcher.store.entry import Entry
 
 _ID = re.compile(r"(last|[0-9a-f]+)(\.\d+)?")
+# What comes along from a terminal or a Markdown page: colours and fences.
+_PASTED = re.compile(r"\x1b\[[\d;]*m|^```\w*$", re.MULTILINE)
 _SOURCES = "Name a file of results, or an earlier bisect: `bireme list` shows their IDs."
 
 
@@ -118,6 +120,7 @@ def _unreadable(name: str, error: Exception) -> InputError:
 
 
 def _parse(text: str, name: str, fix: bool, metric: str | None) -> Reading:
+    text = _PASTED.sub("", text).replace("\u00a0", " ")
     if not text.strip():
         raise InputError(f"{name}: it is empty.", "Check the command that wrote it.")
     if is_json(text):

@@ -18,6 +18,8 @@ _LONGEST_HEADER = 100_000
 _EXCEL = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE)
 # Also the rule under the header of a Markdown or SQL table.
 _BLANK = re.compile(r"""[\s,;|:+="\ufeff-]*""")
+# Not the number of a build or a pull request, as in "#12".
+_COMMENT = re.compile(r"\s*#(?!\d+\b)")
 _GH_TABLE = re.compile(r"(completed|in_progress|queued)\t")
 
 
@@ -92,7 +94,7 @@ def _rows(
     index = start + 1
     while index < len(lines):
         line, where = lines[index], f"{name}:{index + 1}"
-        if _BLANK.fullmatch(line) or line.lstrip().startswith("#"):
+        if _BLANK.fullmatch(line) or _COMMENT.match(line):
             index += 1
         elif '"' not in line:
             index += 1

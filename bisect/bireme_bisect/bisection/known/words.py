@@ -1,6 +1,7 @@
 """What people and programs call the columns and the results."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -51,7 +52,7 @@ class Columns:
 
 
 def folded(word: str) -> str:
-    return _BETWEEN_WORDS.sub("", word).casefold()
+    return _BETWEEN_WORDS.sub("", unicodedata.normalize("NFKC", word)).casefold()
 
 
 def find_columns(header: Sequence[str], metric: str | None) -> Columns:
