@@ -50,6 +50,27 @@ def page(id: str) -> str:
     return to_html(_document(Entry.find(id)))
 
 
+def git_log(id: str) -> str:
+    """A bisect of commits, as `git bisect replay` reads it."""
+    from bireme.rebuilding import read_bisect
+    from bireme.views.reports.git_log import to_git_log
+    from bireme_bisect.bisection.journal import BisectJournal
+
+    entry = Entry.find(id)
+    hint = "Name a bisect of commits: `bireme list` shows what is stored."
+    if entry.kind != "bisect":
+        raise InputError(f"--git-log: {entry.id} is a {entry.kind}, not a bisect.", hint)
+    request, result = BisectJournal(entry).request(), read_bisect(entry)
+    if request.commits is None:
+        raise InputError(f"--git-log: bisect {entry.id} is --over a key's values.", hint)
+    if not result.new_end:
+        raise InputError(
+            f"--git-log: bisect {entry.id} has not begun its search.",
+            f"`bireme status {entry.id}` shows how it stands.",
+        )
+    return to_git_log(request, request.commits, result)
+
+
 def _document(entry: Entry) -> Document:
     with stored.following(entry) as going:
         result = stored.read(entry, going())
