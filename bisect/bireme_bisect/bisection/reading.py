@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.trial import Trial, TrialState
+from bireme_bisect.bisection.window import windowed
 from bireme_bisect.suites import store
 from bireme_bisect.suites.errors import as_failure
 from bireme_bisect.suites.gather import discard_recordings, gather
@@ -33,6 +34,8 @@ def read_run(trial: Trial, spec: TrialSpec, result: RunResult, options: Options)
     failure, match, metric = result.failure, options.match, options.metric_name
     codes = {(r.role, r.index): r.exit_code for r in result.replicas if not r.stopped}
     value = result.metrics.get(metric) if metric else None
+    if metric and value is not None and options.metric_window:
+        value = windowed(result, metric, spec.job.metrics.get(metric), options.metric_window)
     state: TrialState = run_state(result)
     reason = None
     if state == "succeeded" and metric and value is None:

@@ -8,7 +8,7 @@ import stat
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bireme_jobs.plain import from_plain
 from bireme_jobs.spec import Expectation
@@ -28,6 +28,8 @@ _EVERY_VALUE = 1000
 _SECONDS_APART = 5.0
 # How much of a log's new text is searched for its last step.
 _STEP_WITHIN = 16 << 10
+# What a line that the job itself wrote to $BIREME_REPORT may raise.
+UNREADABLE = (ValueError, TypeError, KeyError, AttributeError)
 
 
 class Trip(NamedTuple):
@@ -50,6 +52,24 @@ def number(text: str) -> float | None:
     except ValueError:
         found = _NUMBER.search(re.sub(r"^[\w.]*[A-Za-z]\w*\(", "", text))
         return float(found[0]) if found else None
+
+
+def plain(text: str) -> str:
+    """A log's text as patterns see it."""
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def words(pattern: re.Pattern[str], text: str) -> list[str]:
+    """What each match of a metric's pattern caught."""
+    caught = pattern.findall(text)
+    return [next(filter(None, groups), "") for groups in caught] if pattern.groups > 1 else caught
+
+
+def told_value(told: Any) -> tuple[str, float, int | None]:
+    """The metric, value and step in a line of `log_metric`."""
+    step = told.get("step")
+    return str(told["metric"]), float(told["value"]), step if isinstance(step, int) else None
 
 
 def _clue(pattern: str) -> bytes:
@@ -138,8 +158,7 @@ class Follower:
             self._find_step()
         if self._patterns or self._ready:
             for text in self.log.lines(self.size, last=last, clues=self._clues):
-                text = _COLOUR.sub("", text) if "\x1b" in text else text
-                text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+                text = plain(text)
                 yield from self._ready_in(text)
                 yield from self._metrics_in(text)
             # A server may say that it is ready, and end no line.
@@ -174,9 +193,7 @@ class Follower:
 
     def _metrics_in(self, text: str) -> Iterator[Event]:
         for metric, pattern in self._patterns.items():
-            caught = pattern.findall(text)
-            if pattern.groups > 1:
-                caught = [next(filter(None, groups), "") for groups in caught]
+            caught = words(pattern, text)
             # Those that no journal would get need only be counted.
             room = max(0, _EVERY_VALUE - self._counts[metric])
             unread = 0 if metric in self._fail_if else max(0, len(caught) - room - 10)
@@ -205,14 +222,10 @@ class Follower:
         try:
             told = json.loads(line)
             if "metric" in told:
-                step = told.get("step")
-                step = step if isinstance(step, int) else None
-                yield from self._measured(
-                    str(told["metric"]), float(told["value"]), step, called=True
-                )
+                yield from self._measured(*told_value(told), called=True)
             elif "layers" in told:
                 yield Placed(self.name, tuple(from_plain(Layer, item) for item in told["layers"]))
             elif "warning" in told:
                 yield Warned(f"{self.name}: {told['warning']}")
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except UNREADABLE:
             yield Warned(f"{self.name} wrote a line to $BIREME_REPORT that cannot be read.")

@@ -28,3 +28,9 @@ def last_counts(text: bytes) -> dict[str, int]:
         }:
             return {kind: int(number.replace(b",", b"")) for kind, number in found.items()}
     return {}
+
+
+def step_in(line: str) -> int | None:
+    """Only a count that is called a step or an iteration."""
+    found = _COUNTS["step"].search(line[:_LONGEST].lower().encode())
+    return int(found[1].replace(b",", b"")) if found else None
