@@ -17,6 +17,7 @@ _DOTS = 12
 _MARKS = 2000
 _STYLES = {"untestable": "other"}
 _FAILURES = ("bad", "s3", "s1", "s4", "s7")
+_CUT_SHORT = "cut short before any failure"
 _WORDS = {
     "value": "measured",
     "pass": "passed",
@@ -28,6 +29,13 @@ _WORDS = {
 
 # Where there are several failures: by a run's ID, which one it ended in, counted from 1.
 Which = Mapping[str, int]
+
+
+def measure(result: BisectResult) -> str:
+    """What a run's value is."""
+    if (result.metric_window or 1) > 1:
+        return f"the mean of the last {result.metric_window:,} values of {result.metric}"
+    return result.metric or ""
 
 
 def _culprits(result: BisectResult) -> dict[str, d.Tone]:
@@ -42,6 +50,8 @@ def _look(run: Run, which: Which) -> tuple[str, str]:
     """A run's style, and its meaning."""
     if run.verdict == "fail" and (number := which.get(run.id)):
         return f"fail {_FAILURES[(number - 1) % len(_FAILURES)]}", f"with failure {number}"
+    if run.cut_short:
+        return "pass pale", _CUT_SHORT
     return _STYLES.get(run.verdict, run.verdict), _WORDS[run.verdict]
 
 
@@ -51,6 +61,8 @@ def _name(result: BisectResult, at: str) -> str:
 
 def _title(result: BisectResult, run: Run) -> str:
     what = level(result, run.value) if run.value is not None else clip(run.description, 120)
+    if run.cut_short:
+        what = _CUT_SHORT
     return f"{run.id} at {_name(result, run.at)}: {what} ({duration(run.seconds)})"
 
 
@@ -100,7 +112,7 @@ def chart(result: BisectResult, which: Which) -> d.Chart | None:
         shapes.append(plot.mark(shares[run.at], y, style, _title(result, run), radius))
     shapes.append(plot.label(0, bottom + 25, _name(result, result.old_ends[0])))
     shapes.append(plot.label(1, bottom + 25, _name(result, result.new_end), "end"))
-    below = f"{result.metric} in each run" if result.metric else "each run, in order"
+    below = f"{measure(result)} in each run" if result.metric else "each run, in order"
     return d.Chart(
         f"The range, to scale: where the change is, and {below}", bottom + 34, shapes, legend
     )
@@ -131,8 +143,8 @@ def table(result: BisectResult, which: Which) -> list[d.Block]:
     return blocks
 
 
-def _order(run: Run) -> int:
-    return list(_WORDS).index(run.verdict)
+def _order(run: Run) -> tuple[int, bool]:
+    return list(_WORDS).index(run.verdict), run.cut_short
 
 
 def _row(

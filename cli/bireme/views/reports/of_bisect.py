@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Sequence
 
+from bireme.views.reports import comparison, evidence, history
 from bireme.views.reports import document as d
-from bireme.views.reports import evidence, history
 from bireme.views.reports.evidence import Example, clip, some, tally
 from bireme.views.reports.secrets import Masker
 from bireme.views.terminal.bisect import level, percent, question
@@ -22,6 +22,8 @@ from bireme_launcher.store.entry import Entry
 
 _FILES = 15
 _CULPRITS = 20
+# Each comparison of curves reads the logs of several runs.
+_COMPARED = 5
 _FAILURES = 5
 _DOUBTS = {"failed": "Check failed", "unchecked": "Unchecked"}
 _MODES = {
@@ -52,7 +54,8 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
         title = f"Change {number} of {len(result.culprits)}" if several else _role(result, culprit)
         failure = culprit.after or culprit.before
         seen = examples.get(failure.signature) if failure else None
-        sections.insert(-1, d.Section(title, _culprit(result, culprit, seen)))
+        compared = comparison.blocks(entry, result, culprit) if number <= _COMPARED else []
+        sections.insert(-1, d.Section(title, _culprit(result, culprit, seen, compared)))
     which = _which(result, trials, list(failures.values())) if len(failures) > 1 else {}
     chart = history.chart(result, which)
     blocks = [*([chart] if chart else []), *history.table(result, which)]
@@ -146,8 +149,9 @@ def _lead(result: BisectResult) -> d.Text:
     if later:
         if result.metric:
             levels = [first.old, *(culprit.new for culprit in result.culprits[:_CULPRITS])]
+            subject = history.measure(result)
             steps = ", then ".join(level(result, value) for value in levels if value is not None)
-            return f"{result.metric} is {steps}."
+            return f"{'Along the range, ' * (subject != result.metric)}{subject} is {steps}."
         states = [first.before, *(culprit.after for culprit in result.culprits[:4])]
         spans = [span for state in states for span in (", then ", *_behaviour(state, 80))]
         return ("The job ", *spans[1:], ", and so on." if len(later) > 3 else ".")
@@ -177,14 +181,17 @@ def _sides(result: BisectResult, culprit: Culprit) -> str:
     if not result.metric:
         return f"estimated to fail {old:.0%} of runs before it and {new:.0%} from it on"
     change = f" ({(new - old) / abs(old):+.1%})" if old and abs((new - old) / old) < 100 else ""
-    return f"{result.metric} is {level(result, new)} in place of {level(result, old)}{change}"
+    levels = f"{level(result, new)} in place of {level(result, old)}"
+    return f"{history.measure(result)} is {levels}{change}"
 
 
 def _commit(details: CommitDetails, length: int) -> tuple[d.Span, ...]:
     return (d.link(details.commit[:length], details.url), " ", clip(details.subject, 300))
 
 
-def _culprit(result: BisectResult, culprit: Culprit, seen: Example | None) -> list[d.Block]:
+def _culprit(
+    result: BisectResult, culprit: Culprit, seen: Example | None, compared: Sequence[d.Block]
+) -> list[d.Block]:
     details, merge = None if culprit.candidates else culprit.details, culprit.merge_details
     facts: list[tuple[str, d.Text | None]] = []
     if culprit.candidates:
@@ -213,9 +220,10 @@ def _culprit(result: BisectResult, culprit: Culprit, seen: Example | None) -> li
     if result.mode != "deterministic":
         sides = "" if result.metric else _sides(result, culprit)
         facts.append(("Confidence", percent(culprit.confidence) + (f"; {sides}" if sides else "")))
+    facts.append(("Suspected because", "; ".join(clip(why, 200) for why in culprit.suspected)))
     facts.append(("Reverting it", _revert(result)))
     files = _files(details, culprit.after or culprit.before, seen) if details else []
-    return [d.Facts(facts), *files]
+    return [d.Facts(facts), *compared, *files]
 
 
 def _revert(result: BisectResult) -> str | None:

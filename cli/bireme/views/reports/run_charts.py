@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from bireme.views.reports import plot
 from bireme.views.reports.curves import LINES, Series
-from bireme.views.reports.document import Chart, Shape
+from bireme.views.reports.document import Chart
+from bireme.views.reports.frame import Frame, broken_legend
 from bireme.views.terminal.text import duration, size
 from bireme_jobs.spec import Expectation
 from bireme_launcher.result import Layer, RunResult
@@ -17,7 +18,6 @@ from bireme_launcher.store import events
 
 _LABELLED_ROWS = 32
 _BARS = 6000
-_BUCKETS = 120
 _STYLES = {"cause": "fail", "same": "fail", "echo": "warn"}
 _MEANINGS = {
     "idle pale": "queued",
@@ -152,19 +152,8 @@ def curves(metric: str, series: Series, result: RunResult, expected: Expectation
         ]
         for key in sorted(series.curves, key=rank)[:LINES]
     }
-    points = [point for line in lines.values() for point in line]
-    xs = plot.Scale.of(x for x, _ in points)
-    ys = plot.Scale.of(
-        [*(y for _, y in points), *([expected.bound] if expected else [])], may_be_log=True
-    )
-    top, bottom = 16.0, 176.0
-
-    def down(value: float) -> float:
-        return bottom - ys.share(value) * (bottom - top)
-
-    shapes = plot.x_axis(xs, top, bottom, plot.number, whole=True)
-    if any(math.isfinite(y) for _, y in points):
-        shapes += plot.y_axis(ys, top, bottom, plot.number)
+    frame = Frame.around(lines.values(), [expected.bound] if expected else [])
+    shapes = frame.axes()
     names = [r.name for r in result.replicas if any(r.name == name for name, _ in lines)]
     colours = {name: f"s{n}" for n, name in enumerate(names)} if len(names) <= plot.COLOURS else {}
     legend = {colour: name for name, colour in colours.items()}
@@ -173,40 +162,18 @@ def curves(metric: str, series: Series, result: RunResult, expected: Expectation
         if (name, attempt) not in current:
             style = "idle pale"
             legend[style] = "an earlier attempt"
-        path = ""
-        for piece in _pieces(line):
-            path += "M" + "L".join(f"{xs.share(x) * 1000:.1f} {down(y):.1f}" for x, y in piece)
-            for x, y in piece if len(line) <= 12 else piece[-1:] if len(piece) == 1 else ():
-                shapes.append(plot.mark(xs.share(x), down(y), style, f"{name}: {y:.6g}", 2.5))
-        shapes.append(Shape("path", style, {"d": path}, name))
-        if broken := next((p for p in line if not math.isfinite(p[1])), None):
-            title = f"{name}: {broken[1]} at {broken[0]}"
-            shapes.append(plot.mark(xs.share(broken[0]), 5, "fail", title))
-            legend["fail"] = "first NaN or infinity"
+        shapes += frame.line(line, style, name)
+        legend |= broken_legend(line)
     if expected:
-        y = down(expected.bound)
+        y = frame.down(expected.bound)
         shapes += [
             plot.level(y, "guide warn"),
             plot.label(1, y - 9, f"expected {expected}", "warn haloed end", -4),
         ]
-    caption = f"{metric} by {'step' if stepped else 'report'}" + ", on a log scale" * ys.log
+    caption = f"{metric} by {'step' if stepped else 'report'}" + ", on a log scale" * frame.ys.log
     if (count := len(series.curves) + series.dropped) > len(lines):
         caption += f"; {len(lines)} of {count:,} curves"
-    return Chart(caption, bottom + 22, shapes, legend)
-
-
-def _pieces(line: Sequence[tuple[int, float]]) -> Iterator[list[tuple[int, float]]]:
-    """Stretches between NaNs, thinned so that every spike stays."""
-    width = math.ceil(len(line) / _BUCKETS)
-    kept: list[tuple[int, float]] = []
-    for start in range(0, len(line), width):
-        bucket = range(start, min(start + width, len(line)))
-        finite = sorted((n for n in bucket if math.isfinite(line[n][1])), key=lambda n: line[n][1])
-        ends = {0, len(line) - 1}.intersection(bucket)
-        kept += [line[n] for n in sorted({*finite[:1], *finite[-1:], *ends} if finite else {start})]
-    for is_finite, piece in itertools.groupby(kept, lambda point: math.isfinite(point[1])):
-        if is_finite:
-            yield list(piece)
+    return Chart(caption, frame.height, shapes, legend)
 
 
 def layers_by_device(who: str, layers: Sequence[Layer]) -> Chart:
