@@ -112,7 +112,8 @@ def _finding(parting: Parting, unit: str, places: Sequence[int], old: _Side, new
             return f"first differ at {at}. No run was repeated, so that may be noise."
         case "about":
             low, high = places[parting.low], places[parting.high]
-            return f"part at about {at} (between {low:,} and {high:,})."
+            hidden = "A gap smaller than the noise may have begun earlier."
+            return f"part at about {at} (between {low:,} and {high:,}). {hidden}"
         case "start" if parting.sure:
             return "differ from the first value on."
         case "start":

@@ -81,6 +81,7 @@ def _shapes(count: int) -> Floats:
     beginnings = np.arange(count - _LASTING + 1)[:, None]
     since = np.maximum(np.arange(1, count + 1) - beginnings, 0) / count
     levelling = [1 - np.exp(-since / length) for length in (0.02, 0.06, 0.2)]
+    levelling += [1 - np.exp(-((since / length) ** 2)) for length in (0.05, 0.1, 0.17, 0.28)]
     growing = [np.expm1(since * rate) for rate in (3, 7, 14)]
     return np.array([since > 0, *levelling, since, since**2, since**3, *growing])
 
