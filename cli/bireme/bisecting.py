@@ -1,13 +1,14 @@
 """Bisecting from Python. The keyword arguments are the flags of `bireme bisect`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from bireme.background import detach as start_in_background
 from bireme.keywords import Path, fields_for, keyword, several, with_keywords
 from bireme.rebuilding import mend
 from bireme_bisect.bisection import start
+from bireme_bisect.bisection.asking import Question, Word
 from bireme_bisect.bisection.job import job_words, load_job
 from bireme_bisect.bisection.journal import BisectJournal
 from bireme_bisect.bisection.options import OPTIONS, RESUME_OPTIONS, JobFlags, Options
@@ -15,6 +16,7 @@ from bireme_bisect.bisection.policy import BisectPolicy, Progress
 from bireme_bisect.bisection.result import BisectResult
 from bireme_bisect.spaces.space import SearchSpace
 from bireme_bisect.trials.loop import carry_out
+from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.overrides import Overrides, spell_overrides
 from bireme_jobs.spec import JobSpec
 from bireme_launcher.client.launcher import resolve_address
@@ -48,6 +50,7 @@ def bisect(
         JobFlags(**fields_for(JobFlags, options)),
         Options(**fields_for(Options, options)),
     )
+    _check_attended(given, detach)
     job = job if job is None or isinstance(job, JobSpec) else os.fspath(job)
     command = command if isinstance(command, str) else several(command)
     spec = load_job(job, command, spell_overrides(set), flags)
@@ -81,15 +84,27 @@ def resume_bisect(
     limits = Options(**fields_for(Options, options))
     with journal.entry.controlled():
         mend(journal)
+        _check_attended(journal.request().options, detach)
         space = start.renew(journal, limits, accept_environment=accept_environment)
         return _go(journal, space, detach, progress) if space else journal.result()
+
+
+def _check_attended(options: Options, detach: bool) -> None:
+    if options.ask and detach:
+        raise InputError("--ask and --detach do not go together.", "Leave out --detach.")
+
+
+def _ask(question: Question, stopping: Callable[[], bool]) -> Word | None:
+    from bireme.views.terminal.ask import ask
+
+    return ask(question, stopping)
 
 
 def _go(
     journal: BisectJournal, space: SearchSpace, detach: bool, progress: Progress | None
 ) -> BisectResult:
     background = start_in_background if detach else None
-    result = carry_out(journal, lambda: BisectPolicy(journal, space, progress), background)
+    result = carry_out(journal, lambda: BisectPolicy(journal, space, progress, _ask), background)
     if progress and not detach:
         progress(result)
     return result

@@ -16,8 +16,10 @@ class BisectDefaults:
         "The repository. Default: the one you are in, else the job's.",
         "PATH_OR_URL",
     )
-    good: tuple[str, ...] = option((), "revision", RANGE, "A commit that works.", "REV")
-    bad: str | None = option(None, "revision", RANGE, "A later commit that fails.", "REV")
+    good: tuple[str, ...] = option(
+        (), "revision", RANGE, "A commit that works. Default: look for one.", "REV_OR_DATE"
+    )
+    bad: str | None = option(None, "revision", RANGE, "A later commit that fails.", "REV_OR_DATE")
     broken: str | None = option(None, "revision", RANGE, "To find a fix: one that fails.", "REV")
     fixed: str | None = option(None, "revision", RANGE, "A later commit that works.", "REV")
     over: str | None = option(
@@ -70,4 +72,19 @@ class BisectDefaults:
     )
     sandbox: bool | None = option(
         None, "switch", JOB, "Trace the files that runs open, and protect yours. Default: yes."
+    )
+    known: tuple[str, ...] = option(
+        (), "path", COST, "Steer by earlier results: a file, or a bisect's ID.", "PATH"
+    )
+    suspect: tuple[str, ...] = option(
+        (), "revision", COST, "Try these commits first.", "PATHSPEC_OR_REV"
+    )
+    priors: bool | None = option(
+        None, "switch", COST, "Try first the commits whose change fits the failure. Default: yes."
+    )
+    cut_short: bool = option(
+        False, "switch", COST, "End runs that are well past the time at which it fails."
+    )
+    metric_window: int | None = option(
+        None, "count", VERDICT, "Judge --metric by the mean of its last N values.", "N"
     )

@@ -15,6 +15,8 @@ def command_line(options: Options, ends: Ends | None, job_words: Sequence[str]) 
     options = replace(options, max_runs=None, max_time=None)
     if ends and options.fix:
         options = replace(options, broken=ends.old[0][:12], fixed=ends.new[:12])
+    elif ends and options.walks_back:
+        options = replace(options, bad=ends.new[:12])
     elif ends:
         options = replace(options, good=tuple(end[:12] for end in ends.old), bad=ends.new[:12])
     return without_credentials(shlex.join(["bireme", "bisect", *option_words(options), *job_words]))

@@ -16,6 +16,7 @@ from bireme_bisect.spaces.space import SearchSpace, old_side
 from bireme_jobs.units import format_duration
 
 _FLAKY = "If the failure comes and goes, leave out --deterministic."
+_FLAKY_IF_ASKED = "If the failure comes and goes, add --trust-failures."
 EVERY_CHANGE = "--all finds every change in the range."
 
 
@@ -237,7 +238,8 @@ class Explainer:
                 f"{state.ruled_out:.1%} and more."
             )
         advice = "Check that the job exits with an error on failure, and runs the commit's code."
-        advice = _FLAKY if self._options.deterministic else advice
+        if self._options.deterministic:
+            advice = _FLAKY_IF_ASKED if self._options.ask else _FLAKY
         if result.fix and result.repo:
             advice += " If the test came with the fix, give it to every commit with --pin PATH."
         return (
@@ -293,7 +295,9 @@ class Explainer:
             return None
         commit, parents = space.name(point), tuple(map(space.name, space.order.parents(point)))
         ends = Ends(parents or space.old_ends, commit)
-        options = dataclasses.replace(self._options, path=())
+        options = dataclasses.replace(
+            self._options, path=(), suspect=(), good=ends.old * (not self._options.fix)
+        )
         command = command_line(options, ends, self._request.job_words)
         return Answer(
             "inconclusive",

@@ -10,6 +10,7 @@ from bireme_bisect.search import (
     Costs,
     Observation,
     Outcome,
+    Prior,
     Reason,
     Search,
     SearchState,
@@ -46,13 +47,15 @@ class HypothesisSet:
         settings: Settings,
         rules: Rules,
         skipped: Collection[int] = (),
+        prior: Prior | None = None,
+        doubted: Collection[int] = (),
     ) -> None:
         # As given, but with the nearest testable commits standing in for ends that are not.
         self.rules = self._given = rules
         self._space = space
         self._point_of = point_of
         self._settings = settings
-        self._skipped = skipped
+        self._skipped, self._prior, self._doubted = skipped, prior, doubted
         self._searches: dict[Target | None, Search] = {}
         self.update(())
 
@@ -98,12 +101,17 @@ class HypothesisSet:
                 j.verdict,
                 j.trial.value if j.verdict is Verdict.VALUE else None,
                 j.label,
+                j.trial.seconds,
+                j.trial.limit,
+                j.trial.cut,
             )
             for j in judged
         ]
         search = self._searches.get(target)
         if search is None or search.observations != observations[: len(search.observations)]:
-            search = self._searches[target] = Search(self._space, self._settings, (), self._skipped)
+            search = self._searches[target] = Search(
+                self._space, self._settings, (), self._skipped, self._prior, self._doubted
+            )
         for observation in observations[len(search.observations) :]:
             search.record(observation)
         hypothesis = Hypothesis(target, judged, search)
@@ -111,7 +119,8 @@ class HypothesisSet:
         inner = sum(0 <= self._point_of(at) < self._space.new_end for at in skips)
         in_vain = not self._tested and (inner >= _MOST_IN_VAIN or search.state().outcome)
         for side in (self._given.passing, self._given.failing):
-            if side <= skips.keys():
+            guessed = self._settings.guessed_end and side == self._given.passing
+            if side <= skips.keys() and (in_vain or not guessed):
                 # An end that says it cannot be tested is believed. One that runs, but gives no
                 # result, casts doubt on the question.
                 runs = (skips[end] for end in sorted(side))

@@ -1,6 +1,7 @@
 """What a bisect keeps in its folder, beside what every journal has.
 
-journal.jsonl  also a record each time the bisect starts or resumes
+journal.jsonl  also a record each time the bisect starts or resumes, and for each verdict of `--ask`
+known.json     the results of `--known`, as they were at the start
 result.json    the result so far, derived from the request and the journal
 overlay/       pinned and untracked files, as they were at the start
 """
@@ -9,10 +10,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from bireme_bisect.bisection.asking import Said
+from bireme_bisect.bisection.known_results import Known
 from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.result import BisectResult
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.git.history import Commits
+from bireme_bisect.git.suspects import Suspect
 from bireme_bisect.trials.journal import KILLED, Journal
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.spec import JobSpec
@@ -31,6 +35,7 @@ class Request:
     commits: Commits | None = None
     # The part of `command` that names the job.
     job_words: tuple[str, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -49,12 +54,22 @@ class Session:
 
 class BisectJournal(Journal[Request, Trial, BisectResult]):
     kind = "bisect"
-    tags: ClassVar = {"session": Session, "trial": Trial}
+    tags: ClassVar = {"session": Session, "trial": Trial, "said": Said}
     derived_name = "result.json"
     request_type, record_type = Request, Trial
 
     def sessions(self) -> list[Session]:
         return [record for record in self.records() if isinstance(record, Session)]
+
+    def said(self) -> list[Said]:
+        return [record for record in self.records() if isinstance(record, Said)]
+
+    def write_known(self, known: Known) -> None:
+        self._write("known.json", known)
+
+    def known(self) -> Known:
+        """They only steer, so a bisect goes on without them if their file is damaged."""
+        return self._read("known.json", Known) or Known()
 
     def seconds(self) -> float:
         """Each session is counted to the end of its last run."""

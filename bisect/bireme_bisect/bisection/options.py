@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from bireme_jobs.bisect_defaults import BisectDefaults
-from bireme_jobs.options import COST, JOB, option, options_of
+from bireme_jobs.options import COST, JOB, VERDICT, option, options_of
 
 DEFAULT_CONFIDENCE = 0.95
 DEFAULT_MAX_RUNS = 2000
@@ -41,10 +41,16 @@ class Options(BisectDefaults):
         COST,
         "Let runs share a node. Default: yes, unless --metric may measure time.",
     )
+    ask: bool = option(False, "switch", VERDICT, "Show each run, and ask you for its verdict.")
 
     @property
     def fix(self) -> bool:
         return self.fixed is not None
+
+    @property
+    def walks_back(self) -> bool:
+        """Whether the bisect has to find its own good commit."""
+        return self.bad is not None and not self.good
 
     @property
     def metric_name(self) -> str | None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from bireme_bisect.bisection.asking import Asker, Question, Said, answered, unanswered
 from bireme_bisect.bisection.audit import Audit, Hearing
 from bireme_bisect.bisection.baseline import recorded, settled, with_marks
 from bireme_bisect.bisection.checks import caches, code, user_files
@@ -17,9 +18,12 @@ from bireme_bisect.bisection.journal import BisectJournal, Request, failed
 from bireme_bisect.bisection.reading import interrupted, read_run
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
 from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
+from bireme_bisect.bisection.steering import Steering
 from bireme_bisect.bisection.summary import Summariser, with_checks
+from bireme_bisect.bisection.timing import with_times
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Rules
+from bireme_bisect.bisection.walking import next_guess
 from bireme_bisect.check import Check
 from bireme_bisect.git.worktree import RevertConflict
 from bireme_bisect.isolation.environment import as_text
@@ -44,7 +48,7 @@ def _rules(request: Request, space: SearchSpace, reports: Reports) -> Rules:
         passing=new if options.fix else old,
         deterministic=options.deterministic,
         match=options.match is not None,
-        any_failure=options.any_failure,
+        any_failure=options.any_failure or options.ask,
         metric=options.metric is not None,
         every_change=options.all,
         fix=options.fix,
@@ -59,9 +63,13 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
     most_faults = 6
 
     def __init__(
-        self, journal: BisectJournal, space: SearchSpace, progress: Progress | None
+        self,
+        journal: BisectJournal,
+        space: SearchSpace,
+        progress: Progress | None,
+        asker: Asker | None = None,
     ) -> None:
-        self._journal, self._space, self._progress = journal, space, progress
+        self._journal, self._space, self._progress, self._asker = journal, space, progress, asker
         self._request, self._session = journal.request(), journal.sessions()[-1]
         self._options = self._request.options
         self.max_runs, self.max_time = self._session.max_runs, self._session.max_time
@@ -69,20 +77,33 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._warnings: list[str] = []
         self._trials = journal.trials()
         space.include(trial.at for trial in self._trials)
-        self._rules = _rules(self._request, space, Reports(journal.entry.path))
-        self._audit = Audit(self._rules, space.isolator, timed=self._options.timed)
-        self._hypotheses = self._new_hypotheses()
+        self._said = journal.said()
+        self._reports = Reports(journal.entry.path)
+        self._steering = Steering(self._request, journal.known(), space, journal.entry.path)
+        self._take_ends()
         # The commits that need a witness now, and whether the runs are past mending.
         self._pending: list[Hearing] = []
         self._hopeless = False
         self.learn(())
-        self._summariser = Summariser(journal.entry, self._request, space, self._session)
+        self._summariser = Summariser(
+            journal.entry, self._request, space, self._session, self._steering
+        )
+
+    def _take_ends(self) -> None:
+        self._rules = _rules(self._request, self._space, self._reports)
+        self._audit = Audit(self._rules, self._space.isolator, timed=self._options.timed)
+        self._hypotheses = self._new_hypotheses()
 
     def _new_hypotheses(self) -> HypothesisSet:
         options, space = self._options, self._space
         fix = options.fix and not options.metric
-        settings = Settings(Mode(options.mode), self._session.confidence, fix, options.all)
-        hypotheses = HypothesisSet(space.order, space.point, settings, self._rules, space.skipped)
+        mode, steering = Mode(options.mode), self._steering
+        settings = Settings(mode, self._session.confidence, fix, options.all, options.walks_back)
+        steering.lay_out(settings)
+        hints = steering.prior, steering.doubted
+        hypotheses = HypothesisSet(
+            space.order, space.point, settings, self._rules, space.skipped, *hints
+        )
         hypotheses.update(self._audit.evidence)
         return hypotheses
 
@@ -136,7 +157,8 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             return chosen
         busy = [space.point(choice.at) for choice in live if not choice.witness]
         points = self._hypotheses.choose(count - len(chosen), busy, self._costs(busy))
-        return [*chosen, *(self._plain(space.name(point)) for point in points)]
+        limit = self._hypotheses.leader.search.limit
+        return [*chosen, *(replace(self._plain(space.name(p)), limit=limit(p)) for p in points)]
 
     def _plain(self, at: str, reverting: str | None = None) -> Choice:
         choice = Choice(at, reverting, self._audit.given)
@@ -178,11 +200,11 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         )
         try:
             spec = self._space.trial(choice, trial.slot)
-            result = trial.run(spec)
+            result = trial.run(spec, choice.limit)
             if spec.sandbox and spec.sandbox.trace_replicas and interrupted(result):
                 # A signal can break a call that waits for the tracer.
                 spec = self._space.trial(replace(choice, tracing="nothing"), trial.slot)
-                result = trial.run(spec)
+                result = trial.run(spec, choice.limit)
         except RevertConflict as error:
             record = replace(record, state="conflict", reason=error.message)
         except Untestable as error:
@@ -190,6 +212,8 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         else:
             record = read_run(record, spec, result, self._options)
             record = with_marks(record, result, spec.job, self._rules.passing)
+            if self._options.cut_short:
+                record = with_times(record, result, trial)
             record = recorded(record, self._trials, self._rules.passing | self._rules.failing)
             if isolator and spec.checkout and record.counts:
                 record = replace(record, seen=isolator.observe(spec.checkout, choice.given, result))
@@ -197,11 +221,36 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     def learn(self, ended: Sequence[Trial]) -> None:
         self._trials = settled([*self._trials, *ended])
-        self._audit.update(self._trials)
-        self._hypotheses.update(self._audit.evidence)
+        trials = answered(self._trials, self._said) if self._options.ask else self._trials
+        while True:
+            self._audit.update(trials)
+            self._hypotheses.update(self._audit.evidence)
+            guess = next_guess(self._space, self._hypotheses)
+            if not (guess and self._space.include([guess])):
+                break
+            self._take_ends()
+        if self._steering.learn(self._hypotheses.leader.judged):
+            self._hypotheses = self._new_hypotheses()
         self._look_behind_culprits()
         self._pending = self._audit.pending(self._culprits(), concluded=self._hypotheses.done)
         self._hopeless = self._audit.hopeless
+
+    def confer(self, stopping: Callable[[], bool]) -> bool:
+        for trial in unanswered(self._trials, self._said) if self._options.ask else ():
+            word = self._asker and not stopping() and self._asker(self._question(trial), stopping)
+            if not word:
+                return False
+            self._said.append(Said(trial.number, word))
+            self._journal.append(self._said[-1], durable=True)
+            self.learn(())
+        return True
+
+    def _question(self, trial: Trial) -> Question:
+        space, at = self._space, trial.at
+        title = f"{space.key}={at}" if space.key else f"{at[:7]} {space.subjects([at])[at]}"
+        title += f", with {trial.reverting[:7]} reverted" if trial.reverting else ""
+        title += ", with your own files" * trial.witness
+        return Question(trial, f"{self._journal.entry.id}.{trial.number}", title)
 
     def _culprits(self) -> dict[str, tuple[str, ...]]:
         """Those that the search has concluded on, each with what lies just before it."""
@@ -286,7 +335,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         request, isolator = self._request, self._space.isolator
         culprits = self._culprits() if self._settled else {}
         read = None
-        if (commits := request.commits) and isolator:
+        if (commits := self._space.commits) and isolator:
             runs = TracedRuns(
                 self._journal.entry, request, commits, isolator, self._audit, culprits
             )

@@ -9,6 +9,7 @@ from bireme_bisect.bisection.result import BisectResult
 from bireme_bisect.bisection.verdicts import never_started
 from bireme_bisect.search import Verdict
 from bireme_bisect.spaces.space import SearchSpace, old_side
+from bireme_jobs.units import format_duration
 
 
 class Remarks:
@@ -31,6 +32,22 @@ class Remarks:
                 told.add(label)
                 notes.append(note)
         return (*notes, *self._drift(), *self._path_note(answer))
+
+    def savings(self) -> Iterator[str]:
+        """What came of walking back, and of cutting runs short."""
+        commits = self._space.commits
+        if commits and self._options.walks_back:
+            end = self._short(commits.ends.old[0])
+            oldest = "" if commits.older else ", where the history starts"
+            yield f"No good commit was given, so the search went back as far as {end}{oldest}."
+        if not self._options.cut_short:
+            return
+        runs = [j.trial for j in self._judged]
+        if cut := [trial for trial in runs if trial.cut]:
+            after = format_duration(round(cut[-1].limit or 0, 1))
+            yield f"{len(cut):,} of {len(runs):,} runs were cut short, the last after {after}."
+        elif self._state.changes:
+            yield "No run was cut short: the failure was not seen to come early enough in a run."
 
     def _replaced(self) -> Iterator[tuple[str | None, str]]:
         hidden = {self._space.name(p) for c in self._state.changes for p in c.candidates}
@@ -88,6 +105,8 @@ class Remarks:
         commits, failure = self._request.commits, self._result.failure
         if commits and commits.ends.unrelated:
             warnings.append("The ends have no history in common.")
+        if self._options.suspect and not self._options.priors:
+            warnings.append("--suspect was not used, since --no-priors turns it off.")
         if self._state.outcome and not self._hypotheses.leader.blocked:
             warnings += self._ends_on_trust()
         sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]
@@ -102,7 +121,8 @@ class Remarks:
         tried = {j.trial.at for j in self._judged}
         for names, side in ((old_side(self._space), self._old), ([self._space.new_end], self._new)):
             for end in self._hypotheses.untested(names):
-                if end in tried or self._state.changes:
+                guessed = self._options.walks_back and side == self._old
+                if (end in tried or self._state.changes) and not guessed:
                     yield f"{self._short(end)} could not be tested, and is taken to be {side}."
         rules = self._hypotheses.rules
         ends = self._space.old_ends if self._result.fix else (self._space.new_end,)

@@ -36,6 +36,8 @@ class Culprit:
     candidates: tuple[str, ...] = ()
     details: CommitDetails | None = None
     merge_details: CommitDetails | None = None
+    # Why the search tried it early. None of this is evidence.
+    suspected: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Run:
     built: bool = False
     # A run of `--verify-revert`.
     reverted: bool = False
+    # A pass of `--cut-short`: the run had not failed when it was ended.
+    cut_short: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,10 @@ class BisectResult:
     set_aside: tuple[Run, ...] = ()
     # How the answer was checked.
     checks: tuple[Check, ...] = ()
+    # A run's value is the mean of so many of the metric's last values.
+    metric_window: int | None = None
+    # A person gave the verdicts.
+    asked: bool = False
 
     @property
     def finished(self) -> bool:

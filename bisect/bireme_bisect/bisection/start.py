@@ -8,14 +8,17 @@ from collections.abc import Sequence
 
 from bireme_bisect.bisection.command_line import command_line
 from bireme_bisect.bisection.journal import BisectJournal, Request, Session
+from bireme_bisect.bisection.known.read import read_known
 from bireme_bisect.bisection.options import DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS, Options
 from bireme_bisect.bisection.summary import first_result
 from bireme_bisect.bisection.validation import check, check_numbers, with_defaults
 from bireme_bisect.git.command import without_credentials
-from bireme_bisect.git.history import Commits, find_ends, skipped_commits
+from bireme_bisect.git.dates import resolve_end
+from bireme_bisect.git.history import Commits, Ends, find_ends, guesses, listed_commits
 from bireme_bisect.git.overlay import take_overlay
 from bireme_bisect.git.paths import inside
 from bireme_bisect.git.repository import open_repository
+from bireme_bisect.git.suspects import Suspect, find_suspects
 from bireme_bisect.isolation.environment import differences, fingerprint
 from bireme_bisect.isolation.redirect import Redirect
 from bireme_bisect.spaces.commits import CommitSpace
@@ -36,6 +39,14 @@ def create(
     check(options)
     cwd = os.getcwd()
     commits = None if options.over else _commits(job, options, cwd)
+    suspects: tuple[Suspect, ...] = ()
+    known = None
+    if commits and options.priors is not False:
+        suspects = find_suspects(commits, options.suspect)
+    if commits and options.known:
+        # Before the new bisect exists, or it would be the "last".
+        repository, metric = commits.repository, options.metric_name
+        known = read_known(options.known, repository, fix=options.fix, metric=metric)
     with BisectJournal.create(job.name, address) as journal:
         entry = journal.entry
         if commits:
@@ -49,13 +60,16 @@ def create(
             commits = dataclasses.replace(commits, overlay=overlay)
         request = Request(
             _without_credentials(_with_metric(job, options)),
-            dataclasses.replace(options, repo=commits.repository.name if commits else None),
+            _as_stored(options, commits),
             plain,
             command_line(options, commits.ends if commits else None, job_words),
             cwd,
             commits,
             tuple(map(without_credentials, job_words)),
+            suspects,
         )
+        if known:
+            journal.write_known(known)
         space = open_space(entry, request)
         journal.write_request(request)
         salt = secrets.token_hex(16)
@@ -73,6 +87,16 @@ def create(
     return journal, space
 
 
+def _as_stored(options: Options, commits: Commits | None) -> Options:
+    """With what follows from the others spelled out, so that a later default cannot change it."""
+    return dataclasses.replace(
+        options,
+        repo=commits.repository.name if commits else None,
+        priors=bool(commits) and not options.all and options.priors is not False,
+        deterministic=options.deterministic or (options.ask and not options.trust_failures),
+    )
+
+
 def open_space(entry: Entry, request: Request) -> SearchSpace:
     job, commits = request.job, request.commits
     if commits is None:
@@ -86,13 +110,19 @@ def open_space(entry: Entry, request: Request) -> SearchSpace:
 
 def _commits(job: JobSpec, options: Options, cwd: str) -> Commits:
     repository = open_repository(options.repo, (cwd, *workdirs(job).values()), home())
-    if options.fixed is not None and options.broken is not None:
+    tree, paths = repository.tree, options.path or options.suspect
+    prefix = os.path.relpath(cwd, tree) if paths and tree and inside(cwd, tree) else ""
+    skipped = listed_commits(repository, options.skip, "--skip")
+    older: list[str] = []
+    if options.walks_back:
+        new = resolve_end(repository, options.bad or "", "--bad")
+        first, *older = guesses(repository, new, options.path, prefix)
+        ends = Ends((first,), new)
+    elif options.fixed is not None and options.broken is not None:
         ends = find_ends(repository, [options.broken], options.fixed, ("--broken", "--fixed"))
     else:
         ends = find_ends(repository, options.good, options.bad or "", ("--good", "--bad"))
-    tree = repository.tree
-    prefix = os.path.relpath(cwd, tree) if options.path and tree and inside(cwd, tree) else ""
-    return Commits(repository, ends, skipped_commits(repository, options.skip), prefix)
+    return Commits(repository, ends, skipped, prefix, older=tuple(older))
 
 
 def _with_metric(job: JobSpec, options: Options) -> JobSpec:

@@ -16,6 +16,7 @@ from bireme_bisect.bisection.result import (
     Run,
     RunVerdict,
 )
+from bireme_bisect.bisection.steering import Steering
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Judged
 from bireme_bisect.check import Check, Objection
@@ -48,6 +49,8 @@ def first_result(entry: Entry, request: Request, space: SearchSpace) -> BisectRe
         fix=options.fix,
         mode=options.mode,
         metric=options.metric_name,
+        metric_window=options.metric_window,
+        asked=options.ask,
         size=space.order.size,
         left=space.order.size,
         command=request.command,
@@ -87,8 +90,14 @@ def with_checks(result: BisectResult, checks: Sequence[Check], *, hopeless: bool
 
 class Summariser:
     def __init__(
-        self, entry: Entry, request: Request, space: SearchSpace, session: Session
+        self,
+        entry: Entry,
+        request: Request,
+        space: SearchSpace,
+        session: Session,
+        steering: Steering,
     ) -> None:
+        self._steering = steering
         self._request, self._space, self._session = request, space, session
         self._first = first_result(entry, request, space)
 
@@ -116,6 +125,7 @@ class Summariser:
             builds=sum(trial.builds for trial in trials),
             failure=leader.target.failure if leader.target else next(sought, None),
             other_failures=self._other_failures(leader.judged, trials),
+            old_ends=self._space.old_ends,
             size=self._space.order.size,
             left=search.left,
             confidence=search.confidence,
@@ -154,7 +164,7 @@ class Summariser:
             hint=answer.hint,
             culprits=tuple(self._culprit(change, hypotheses, result) for change in changes),
             candidates=() if no_candidates or hypotheses.leader.blocked else result.candidates,
-            notes=remarks.notes(answer),
+            notes=(*remarks.notes(answer), *remarks.savings(), *self._steering.notes()),
             warnings=remarks.warnings(),
         )
 
@@ -182,6 +192,7 @@ class Summariser:
             old=change.old,
             new=change.new,
             candidates=tuple(map(space.name, change.candidates)),
+            suspected=self._steering.reasons(change.point),
             **space.describe(name),
         )
 
@@ -211,6 +222,7 @@ class Summariser:
             trial.ended - trial.started,
             built=trial.builds > 0,
             reverted=trial.reverting is not None,
+            cut_short=trial.cut,
         )
 
     def _aside(self, trial: Trial) -> Run:

@@ -43,6 +43,11 @@ class Trial:
     # that was blamed and then those of `instead`: the readings that take its place, in turn.
     marks: tuple[str, ...] = ()
     instead: tuple[Failure, ...] = ()
+    # Under `--cut-short`: how long its replicas ran, or ran until it failed; how long they were
+    # to run at most; and whether it "succeeded" only in that it had not failed by then.
+    seconds: float | None = None
+    limit: float | None = None
+    cut: bool = False
 
     @property
     def counts(self) -> bool:
@@ -60,4 +65,6 @@ class Trial:
             return self.reason
         if self.failure:
             return self.failure.message.strip().partition("\n")[0][:200]
+        if self.cut:
+            return "had not failed when it was cut short"
         return "passed" if self.state == "succeeded" else self.state

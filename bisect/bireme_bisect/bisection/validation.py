@@ -6,19 +6,31 @@ import re
 from collections.abc import Sequence
 
 from bireme_bisect.bisection.options import OPTIONS, Options, flag
+from bireme_bisect.bisection.window import MOST_VALUES
 from bireme_jobs.bisect_defaults import BisectDefaults
 from bireme_jobs.errors import InputError
 from bireme_jobs.options import options_of
 
-_OF_COMMITS = ("repo", "first_parent", "path", "skip", "pin", "patch", "verify_revert")
+_OF_COMMITS = (
+    "repo",
+    "first_parent",
+    "path",
+    "skip",
+    "pin",
+    "patch",
+    "verify_revert",
+    "known",
+    "suspect",
+)
 # A flag of one group replaces the job file's defaults from the other groups on its row.
 _RIVALS = (
     (("good", "bad"), ("broken", "fixed"), ("over",)),
     (_OF_COMMITS, ("over",)),
     (("deterministic",), ("trust_failures",)),
-    (("match",), ("any_failure",), ("metric",)),
+    (("match",), ("any_failure",), ("metric", "metric_window"), ("ask",)),
     (("trust_failures",), ("metric",)),
-    (("all",), ("verify_revert",)),
+    (("all",), ("verify_revert", "known", "suspect", "cut_short", "ask")),
+    (("cut_short",), ("metric",), ("ask",)),
 )
 
 
@@ -64,15 +76,19 @@ def check(options: Options) -> None:
         named = [next((n for n in group if _given(options, n)), None) for group in groups]
         if len(clash := [flag(name) for name in named if name]) > 1:
             raise InputError(f"{clash[0]} and {clash[1]} do not go together.", "Leave one out.")
-    for one, other in (("good", "bad"), ("bad", "good"), ("broken", "fixed"), ("fixed", "broken")):
+    for one, other in (("good", "bad"), ("broken", "fixed"), ("fixed", "broken")):
         if _given(options, one) and not _given(options, other):
             raise InputError(f"{flag(one)} needs {flag(other)}.", f"Add {flag(other)} REV.")
     if not any(_given(options, name) for name in ("bad", "fixed", "over")):
         raise InputError(
             "There is no range to search.",
-            "Give --good REV --bad REV, --broken REV --fixed REV, or --over KEY=LOW..HIGH.",
+            "Give --bad REV (and --good REV if you know one), --broken REV --fixed REV, "
+            "or --over KEY=LOW..HIGH.",
         )
+    if options.all and options.walks_back:
+        raise InputError("--all needs --good, to know how far back to look.", "Add --good REV.")
     check_numbers(options)
+    _check_window(options)
     if options.match is not None:
         _check_pattern("--match", options.match)
     if options.metric is not None:
@@ -84,6 +100,19 @@ def check(options: Options) -> None:
                 f"--metric: {pattern} has no group for the number.",
                 f"Put the number in parentheses, as in '{name}=loss: (\\S+)'.",
             )
+
+
+def _check_window(options: Options) -> None:
+    if options.metric_window is None:
+        return
+    if options.metric is None:
+        raise InputError("--metric-window needs --metric.", "Add --metric NAME.")
+    if options.metric in ("duration", "peak_memory"):
+        raise InputError(f"--metric-window: a run has only one {options.metric}.", "Leave it out.")
+    if not 0 < options.metric_window <= MOST_VALUES:
+        raise InputError(
+            f"--metric-window is {options.metric_window}, but must be from 1 to {MOST_VALUES:,}."
+        )
 
 
 def check_numbers(options: Options) -> None:

@@ -4,12 +4,16 @@ import functools
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count, takewhile
 
+from bireme_bisect.git.dates import resolve_end
 from bireme_bisect.git.overlay import Overlay
 from bireme_bisect.git.repository import UNSHALLOW, Repository
 from bireme_jobs.errors import InputError
 
+GROWTH = 4
+"""Each guess costs a flaky failure several runs, and a range twice too long costs only one bit."""
 _WILD = re.compile(r"[*?[\\]")
 
 
@@ -35,11 +39,22 @@ class Commits:
     # The caller's folder within the repository, to which `--path` is relative.
     prefix: str = ""
     overlay: Overlay = field(default_factory=Overlay)
+    # Where no good commit was given, the old end is a guess. These are the guesses to come, and
+    # those that proved too recent.
+    older: tuple[str, ...] = ()
+    passed_over: tuple[str, ...] = ()
+
+    def reaching(self, guess: str) -> "Commits":
+        """With one of `older` as the old end."""
+        at = self.older.index(guess)
+        passed = (*self.passed_over, *self.ends.old, *self.older[:at])
+        ends = Ends((guess,), self.ends.new)
+        return replace(self, ends=ends, older=self.older[at + 1 :], passed_over=passed)
 
 
 def find_ends(repository: Repository, old: Sequence[str], new: str, flags: tuple[str, str]) -> Ends:
-    olds = {repository.resolve(revision, flags[0]): revision for revision in old}
-    tip = repository.resolve(new, flags[1])
+    tip = resolve_end(repository, new, flags[1])
+    olds = {resolve_end(repository, revision, flags[0], tip): revision for revision in old}
     if tip in olds:
         raise InputError(
             f"{flags[0]} {olds[tip]} and {flags[1]} {new} are the same commit, {tip[:7]}.",
@@ -60,6 +75,28 @@ def find_ends(repository: Repository, old: Sequence[str], new: str, flags: tuple
             f"Swap them, or find the commit that {sought} it with {other.format(new, later)}.",
         )
     return Ends(tuple(olds), tip, tuple(b for b in bases if b not in olds), unrelated=not bases)
+
+
+def guesses(repository: Repository, new: str, paths: Sequence[str], prefix: str) -> list[str]:
+    """Ever older commits on the first-parent line of `new`, the last being its start."""
+    git = repository.git
+    line = git.run("rev-list", "--first-parent", new, "--").split()
+    specs = [from_top(path, prefix) for path in paths]
+    steps = git.run("rev-list", "--first-parent", new, "--", *specs).split() if paths else line
+    places = takewhile(lambda place: place < len(steps), (GROWTH**n for n in count(1)))
+    found = list(dict.fromkeys([*(steps[place] for place in places), line[-1]]))
+    shallow = repository.shallow_commits()
+    # A branch that was merged since may reach further back than a shallow clone does.
+    while (
+        shallow and found and shallow & {*git.run("rev-list", new, f"^{found[-1]}", "--").split()}
+    ):
+        found.pop()
+    if found in ([], [new]):
+        raise InputError(
+            f"There is no commit before {new[:7]} in which to look for a good one.",
+            UNSHALLOW if shallow else "Name a later commit with --bad.",
+        )
+    return found
 
 
 @functools.lru_cache(maxsize=1)
@@ -154,16 +191,16 @@ def with_commit(
     return widened
 
 
-def skipped_commits(repository: Repository, skips: Sequence[str]) -> tuple[str, ...]:
+def listed_commits(repository: Repository, given: Sequence[str], flag: str) -> tuple[str, ...]:
     """`A..B` leaves A out and takes B in, as for `git bisect skip`."""
     commits: list[str] = []
-    for skip in skips:
-        dots = "..." if "..." in skip else ".."
-        left, found, right = skip.partition(dots)
+    for text in given:
+        dots = "..." if "..." in text else ".."
+        left, found, right = text.partition(dots)
         if not found:
-            commits.append(repository.resolve(skip, "--skip"))
+            commits.append(repository.resolve(text, flag))
             continue
-        span = dots.join(repository.resolve(end or "HEAD", "--skip") for end in (left, right))
+        span = dots.join(repository.resolve(end or "HEAD", flag) for end in (left, right))
         commits += repository.git.run("rev-list", span, "--").split()
     return tuple(dict.fromkeys(commits))
 

@@ -34,6 +34,8 @@ _CAUTION_OF_NONE = 4.0
 """Giving up is held to higher odds, as it is a risk run at every step of a long search."""
 _RAREST = 0.0296
 """The failure rate to rule out before giving up: 100 passes, at 95% confidence."""
+_ALIKE = 0.9
+"""Going further back costs a few runs and loses none, so it needs no proof."""
 _LISTED = 100
 _ENOUGH_COMMITS, _MOST_COMMITS = 24, 100
 """How many commits show the noise between them: well enough to give up, and as well as any can."""
@@ -95,9 +97,8 @@ class BayesianSearch:
             unrun = spans.without(allowed, spans.of(self._evidence.runs))
             near += [unrun[0][0], unrun[-1][1] - 1] if unrun else []
         for row in self._evidence.ranking()[:2]:
-            low, high = cells.pieces[row]
-            near += [high - 1, *self._space.parents(low)]
-        points = {*self._space.cuts(cells.pieces, mass / mass.sum(), _QUANTILES, allowed)}
+            near += cells.leads(row)
+        points = {*cells.cuts(mass / mass.sum(), _QUANTILES, allowed)}
         points.update(point for point in near if spans.holds(allowed, point))
         points.update(p for p in (*subspace.old, *cells.columns) if not spans.holds(closed, p))
         # Of equal points the first is taken, so put the least run first.
@@ -118,7 +119,8 @@ class BayesianSearch:
         # When giving up is near, the runs go where the user said that the failure is.
         none = _discounted(self.no_culprit(), _CAUTION_OF_NONE) >= self._settings.confidence
         doubtful = none if self._evidence.failures else len(self._evidence.lines) >= 16
-        silent = self._silent_ends() if doubtful else []
+        # Hints would lead elsewhere, but the failure is learned from that end.
+        silent = self._silent_ends() if doubtful or self._subspace.prior else []
         # An answer that two points speak against waits for repeats of them.
         against = self._against_one_step()
         if against and (self._metric or self._ended(self._progress())):
@@ -130,12 +132,15 @@ class BayesianSearch:
         if not points:
             return chosen
         fit, mass = self._evidence.posterior()[0], self._evidence.on_trust()
-        pieces = self._evidence.cells.pieces
-        left = sum(pieces[row][1] - pieces[row][0] for row in self._evidence.plausible())
+        left = self._evidence.likeliest(0)[1]
         chances = self._testability.chances(points, left)
-        if chances.min() < 1 and (dividing := self._all_that_is_left(points)):
+        shunned = chances.min() < 1 or self._subspace.prior
+        if shunned and (dividing := self._all_that_is_left(points)):
             # However slim their chances: any other run would only repeat what is known.
             points, chances = dividing, self._testability.chances(dividing, left)
+        elif self._unproven():
+            duel = self._evidence.duel(self._lead()) > 0
+            mass = duel / duel.sum()
         free, busy = slots - len(chosen), [*running, *chosen]
         return chosen + selection.pick(
             self._evidence.cells,
@@ -164,9 +169,29 @@ class BayesianSearch:
         )
         return bool(bits[0] >= 0.02 * bits.max())
 
+    def _lead(self, ignoring: Spans = ()) -> list[int]:
+        """The likeliest piece, and those that no run has told from it."""
+        return self._evidence.cells.alike(self._evidence.ranking()[0], ignoring)
+
+    def _proof(self, rows: Sequence[int]) -> float:
+        """The most confidence that hints can give these pieces."""
+        return (
+            self._stated(float(self._evidence.duel(rows).take(rows).sum()))
+            if self._subspace.prior
+            else 1.0
+        )
+
+    def _unproven(self) -> bool:
+        """Whether the leader would be named, but for a rival that only the hints hold down."""
+        if not self._subspace.prior:
+            return False
+        rows = self._lead()
+        hinted = self._stated(float(self._evidence.on_trust()[rows].sum()))
+        return hinted >= self._settings.confidence > self._proof(rows)
+
     def _all_that_is_left(self, points: Sequence[int]) -> list[int]:
         """If the change is surely in one cell, the points that would divide it."""
-        rows = self._evidence.cells.alike(self._evidence.ranking()[0], self._testability.skipped)
+        rows = self._lead(self._testability.skipped)
         if self._stated(float(self._evidence.on_trust()[rows].sum())) < self._settings.confidence:
             return []
         cell = spans.merged(self._evidence.cells.pieces[row] for row in rows)
@@ -188,7 +213,7 @@ class BayesianSearch:
         fit, mass = self._evidence.posterior()
         pieces = mass[: len(self._evidence.cells.pieces)]
         pieces = pieces / pieces.sum()
-        doubt = float(pieces @ (self._evidence.cells.log_widths - np.log(pieces))) / math.log(2)
+        doubt = -float(pieces @ (self._evidence.cells.log_leads + np.log(pieces))) / math.log(2)
         confidence = self._settings.confidence
         proof = math.log2(min(max(1 - lead, 1 - confidence), 0.5) / (1 - confidence))
         old, new = (mass[:-1] @ fit.mean(table)[:-1] for table in (fit.old, fit.new))
@@ -197,22 +222,20 @@ class BayesianSearch:
         return max(math.ceil((doubt + proof) / max(float(rate), 0.01)), 1)
 
     def _progress(self) -> SearchState:
-        pieces, mass = self._evidence.cells.pieces, self._evidence.posterior()[1]
-        plausible = self._evidence.plausible()
-        points = (point for row in plausible for point in range(*pieces[row]))
-        listed = list(islice(points, _LISTED))
+        mass = self._evidence.posterior()[1]
+        listed, left = self._evidence.likeliest(_LISTED)
         ranked = tuple(map(Candidate, listed, self.probabilities(listed)))
         state = SearchState(
             confidence=ranked[0].probability,
             candidates=ranked,
-            left=sum(pieces[row][1] - pieces[row][0] for row in plausible),
+            left=left,
             no_culprit=float(mass[-1]),
             runs_to_go=self._runs_to_go(ranked[0].probability),
         )
         if not self._evidence.lines:
             return state
         old, new, noise = self._evidence.learned(
-            int(mass.argmax()) if mass[-1] > 0.9 else plausible[0]
+            int(mass.argmax()) if mass[-1] > 0.9 else self._evidence.ranking()[0]
         )
         if scatter := self._evidence.scatter():
             state, noise = (
@@ -223,7 +246,7 @@ class BayesianSearch:
 
     def _found(self, state: SearchState, ignoring: Spans = ()) -> SearchState | None:
         cells, mass = self._evidence.cells, self._evidence.posterior()[1]
-        rows = cells.alike(self._evidence.ranking()[0], ignoring)
+        rows = self._lead(ignoring)
         if rows[0] in self._evidence.unseen():
             if not (
                 self._metric
@@ -232,7 +255,7 @@ class BayesianSearch:
             ):
                 return None
             mass = self._evidence.on_trust()
-        confidence = self._stated(float(mass[rows].sum()))
+        confidence = min(self._stated(float(mass[rows].sum())), self._proof(rows))
         if confidence < self._settings.confidence:
             return None
         cell = spans.merged(cells.pieces[row] for row in rows)
@@ -406,6 +429,15 @@ class BayesianSearch:
         return state
 
     def probabilities(self, points: Sequence[int]) -> list[float]:
-        mass = self._evidence.posterior()[1][: len(self._evidence.cells.pieces)]
-        each = [self._stated(p) for p in (mass * np.exp(-self._evidence.cells.log_widths)).tolist()]
-        return [0.0 if row is None else each[row] for row in map(self._evidence.cells.row, points)]
+        return list(map(self._stated, self._evidence.chances(points)))
+
+    def passes(self, failures: int, passes: int) -> bool:
+        """Whether these results alone put a point on the side that should pass."""
+        chance = self._stated(self._evidence.for_passing(failures, passes))
+        return chance >= self._settings.confidence
+
+    def ends_alike(self) -> bool:
+        """Whether the old end looks enough like the new one to try an older."""
+        failed = all(self._evidence.failures[end] for end in self._subspace.old)
+        shown = len(self._evidence.lines) > 2 if self._metric else failed
+        return shown and self.no_culprit() > _ALIKE

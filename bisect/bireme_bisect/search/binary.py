@@ -20,7 +20,8 @@ from bireme_bisect.search.model import (
     SearchState,
     Verdict,
 )
-from bireme_bisect.search.spaces import Space
+from bireme_bisect.search.prior import Prior
+from bireme_bisect.search.spaces import Floats, Space
 from bireme_bisect.search.spans import Spans
 from bireme_bisect.search.testability import Testability
 
@@ -31,10 +32,16 @@ class BinarySearch:
     """Finds the first changed point of `region`, whose last point is taken to be changed."""
 
     def __init__(
-        self, space: Space, testability: Testability, region: Spans, ends: Sequence[int], fix: bool
+        self,
+        space: Space,
+        testability: Testability,
+        region: Spans,
+        ends: Sequence[int],
+        fix: bool,
+        prior: Prior | None = None,
     ) -> None:
         self._space, self._testability, self._ends, self._fix = space, testability, ends, fix
-        self._region = region
+        self._region, self._prior = region, prior
         self._tip = region[-1][1] - 1
         self._changed: set[int] = set()
         self._unchanged: set[int] = set()
@@ -65,19 +72,37 @@ class BinarySearch:
             left = spans.both(left, self._space.ancestors(point)) or left
         return left
 
+    def _weight(self, points: Spans) -> int:
+        """In integers, since a line may be wider than a float can count."""
+        if not self._prior:
+            return spans.count(points)
+        return sum(math.ceil(self._prior.between(*span) * 2**40) for span in points)
+
+    def _cuts(self, piece: Spans, targets: Floats, allowed: Spans) -> list[int]:
+        if not self._prior:
+            size = spans.count(piece)
+            mass = np.array([(high - low) / size for low, high in piece])
+            return self._space.cuts(piece, mass, targets, allowed)
+        chances = np.zeros(self._space.size)
+        for low, high in piece:
+            chances[low:high] = self._prior.weights[low:high]
+        # On a graph, all points near a target may lie on one side of a heavy candidate.
+        best = int(chances.argmax())
+        near = [p for p in (best, *self._space.parents(best)) if spans.holds(allowed, p)]
+        return [*self._space.cuts_by(chances / chances.sum(), targets, allowed), *near]
+
     def _split(self, piece: Spans, parts: int, busy: Sequence[int], costs: Costs) -> int | None:
         """The best point to run, if the piece is to be cut into so many equal parts."""
-        size = spans.count(piece)
+        size = self._weight(piece)
         target = (parts // 2) / parts
-        mass = np.array([(high - low) / size for low, high in piece])
         closed = spans.merged([*self._testability.skipped, *spans.of(busy)])
         # Where skips leave nothing among the candidates, a branch off them may still part them.
         for pool in (piece, self._region):
             allowed = spans.without(pool, closed)
-            points = self._space.cuts(piece, mass, np.append(_SPREAD, target), allowed)
+            points = self._cuts(piece, np.append(_SPREAD, target), allowed)
             if costs.build:
                 points += [point for point in costs.built if spans.holds(allowed, point)]
-            below = {p: spans.count(spans.both(piece, self._space.ancestors(p))) for p in points}
+            below = {p: self._weight(spans.both(piece, self._space.ancestors(p))) for p in points}
             points = [point for point in points if 0 < below[point] < size]
             if points:
                 break
@@ -89,7 +114,9 @@ class BinarySearch:
         half = np.clip(np.array(lean) / 2, 1e-300, 0.5)
         bits = -half * np.log2(half) - (1 - half) * np.log2(1 - half)
         price = [costs.run + (0 if point in costs.built else costs.build) for point in points]
-        worth = bits * self._testability.chances(points, size) / np.maximum(price, 1e-9)
+        worth = (
+            bits * self._testability.chances(points, spans.count(piece)) / np.maximum(price, 1e-9)
+        )
         # Entropy is too flat at its top for floats to pick the exact middle of a wide range.
         return max(zip(worth.round(12).tolist(), lean, points, strict=True))[2]
 
@@ -100,7 +127,7 @@ class BinarySearch:
             ancestors = self._space.ancestors(point)
             halves = ((spans.both(p, ancestors), spans.without(p, ancestors)) for p in pieces)
             pieces = [half for pair in halves for half in pair if half]
-        sizes = {piece: spans.count(piece) for piece in pieces if spans.count(piece) > 1}
+        sizes = {piece: self._weight(piece) for piece in pieces if spans.count(piece) > 1}
         while sizes:
             parts = dict.fromkeys(sizes, 1)
             for _ in range(slots):
@@ -164,7 +191,13 @@ class BinarySearch:
         ranked = tuple(Candidate(point, 1 / size) for point in points)
         if self.choose(1, (), Costs()):
             to_go = max(math.ceil(math.log2(size)) + sum(map(self._untried, self._ends)), 1)
-            return SearchState(confidence=1 / size, candidates=ranked, left=size, runs_to_go=to_go)
+            if self._prior:
+                members = np.fromiter(spans.members(left), np.intp)
+                order = np.argsort(-self._prior.weights[members], kind="stable")
+                likeliest = members[order[:MAX_RANKED]].tolist()
+                ranked = tuple(map(Candidate, likeliest, self.probabilities(likeliest)))
+            lead = ranked[0].probability
+            return SearchState(confidence=lead, candidates=ranked, left=size, runs_to_go=to_go)
         old, new = float(self._fix), float(not self._fix)
         before, after = (self._label, None) if self._fix else (None, self._label)
         hidden = points if size > 1 else ()
@@ -182,5 +215,14 @@ class BinarySearch:
 
     def probabilities(self, points: Sequence[int]) -> list[float]:
         left = () if self._objection() else self._left()
-        size = spans.count(left)
-        return [1 / size if spans.holds(left, point) else 0.0 for point in points]
+        size = self._weight(left)
+        return [
+            self._weight(((point, point + 1),)) / size if spans.holds(left, point) else 0.0
+            for point in points
+        ]
+
+    def passes(self, failures: int, passes: int) -> bool:
+        return passes > 0
+
+    def ends_alike(self) -> bool:
+        return self.state().reason is Reason.ALIKE

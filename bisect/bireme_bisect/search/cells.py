@@ -8,13 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.spaces import Floats, Space
+from bireme_bisect.search.prior import Prior
+from bireme_bisect.search.spaces import Flags, Floats, Space
 from bireme_bisect.search.spans import Spans
-
-Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,8 @@ class Subspace:
     """Points to run that come before every candidate."""
     ends: tuple[int, ...] = ()
     """Points to run once before anything else, in this order."""
+    prior: Prior | None = None
+    """None: all candidates are as likely. Only for a subspace that is the whole space."""
 
 
 class Cells:
@@ -37,7 +37,7 @@ class Cells:
     """
 
     def __init__(self, space: Space, subspace: Subspace) -> None:
-        self._space = space
+        self._space, self.prior = space, subspace.prior
         self.pieces = subspace.region
         self.suspect_ends = subspace.old if len(subspace.old) > 1 else ()
         self.columns: dict[int, int] = {}
@@ -53,6 +53,34 @@ class Cells:
         ends = np.full(len(self.suspect_ends), math.log(0.02))
         prior = np.concatenate([self.log_widths - self.log_size, ends])
         self.log_prior: Floats = prior - math.log1p(0.02 * len(ends))
+        """Each row's share, were there no hints."""
+        self.log_hinted, self.log_leads = self.log_prior, -self.log_widths
+        """Each row's share by the hints, and the share of each piece that its likeliest has."""
+        if self.prior:
+            weights = np.add.reduceat(self.prior.weights, self._starts)
+            self.log_hinted = np.append(np.log(weights), ends) - math.log1p(0.02 * len(ends))
+            self.log_leads = np.log(np.maximum.reduceat(self.prior.weights, self._starts) / weights)
+
+    def spread(self, mass: Floats) -> Floats:
+        """Under a prior: each candidate's share of its piece's mass."""
+        assert self.prior
+        scale = mass / np.add.reduceat(self.prior.weights, self._starts)
+        return self.prior.weights * np.repeat(scale, [high - low for low, high in self.pieces])
+
+    def cuts(self, mass: Floats, targets: Floats, allowed: Spans) -> list[int]:
+        """As `Space.cuts`, for these pieces."""
+        if self.prior:
+            return self._space.cuts_by(self.spread(mass), targets, allowed)
+        return self._space.cuts(self.pieces, mass, targets, allowed)
+
+    def leads(self, row: int) -> list[int]:
+        """The points whose runs would settle a piece, should it hold the change."""
+        low, high = self.pieces[row]
+        near = [high - 1, *self._space.parents(low)]
+        if self.prior:
+            best = self.prior.likeliest(low, high)
+            near += [best, *self._space.parents(best)]
+        return near
 
     def row(self, point: int) -> int | None:
         i = bisect_right(self._starts, point) - 1
@@ -80,7 +108,11 @@ class Cells:
         if i < 0:
             return 0.0
         low, high = self.pieces[i]
-        return i + 1.0 if edge >= high else i + (edge - low) / (high - low)
+        if edge >= high:
+            return i + 1.0
+        if self.prior:
+            return i + self.prior.between(low, edge) / self.prior.between(low, high)
+        return i + (edge - low) / (high - low)
 
     def _places(self, points: Sequence[int]) -> tuple[Floats, Floats, list[int]]:
         first = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, islice
 
 import numpy as np
 
@@ -21,10 +21,14 @@ from bireme_bisect.search.model import (
 from bireme_bisect.search.rates import Fit, Scatter, rates
 from bireme_bisect.search.spaces import Floats, Space
 from bireme_bisect.search.spans import Spans
+from bireme_bisect.search.steps import log_sum
 from bireme_bisect.search.testability import Testability
 
 _NO_CULPRIT = {Mode.DEFAULT: 0.4, Mode.TRUST_FAILURES: 0.1, Mode.METRIC: 0.4}
 """The prior probability that the range holds no change."""
+_NO_CULPRIT_IF_GUESSED = 0.8
+"""Most guesses at an old end are too recent, and each is a chance to blame a commit falsely."""
+_PLAUSIBLE = 0.99
 _SHOWN, _REPEATED = 0.9, 3
 """Noise between commits is acted on at this probability, with so many commits run twice."""
 _SPENT = 0.02
@@ -45,13 +49,15 @@ class Evidence:
     ) -> None:
         self._testability, self._subspace, self._settings = testability, subspace, settings
         self._metric = settings.mode is Mode.METRIC
-        self._no_culprit = no_culprit or _NO_CULPRIT[settings.mode]
+        usual = _NO_CULPRIT_IF_GUESSED if settings.guessed_end else _NO_CULPRIT[settings.mode]
+        self._no_culprit = no_culprit or usual
         self._leak = leak
         self.cells = Cells(space, subspace)
         self.lines: list[int] = []
         self._values: list[float] = []
         self.runs: Counter[int] = Counter()
         self.failures: Counter[int] = Counter()
+        self._cut: Counter[int] = Counter()
         self.label: str | None = None
         self.states: dict[int, set[bool]] = {}
         """For each point, whether its runs failed, or gave no finite value."""
@@ -68,6 +74,7 @@ class Evidence:
         odd = observation.verdict is Verdict.FAIL or not math.isfinite(observation.value or 0)
         self.states.setdefault(observation.point, set()).add(odd)
         self.runs[observation.point] += 1
+        self._cut[observation.point] += observation.cut
         self.lines.append(self.cells.add(observation.point))
         self._cached = None
 
@@ -82,24 +89,74 @@ class Evidence:
             else:
                 failures = np.array([self.failures[point] for point in cells.columns], float)
                 runs = np.array([self.runs[point] for point in cells.columns], float)
+                cut = np.array([self._cut[point] for point in cells.columns], float)
                 either = settings.every_change and bool(self.failures)
                 prior = rates(
                     onset=either or not settings.fix,
                     fix=either or settings.fix,
                     leak=0.0 if settings.mode is Mode.TRUST_FAILURES else self._leak,
                 )
-                fit = prior.fit(cells.inside, failures, runs - failures)
-            logs = np.append(fit.evidence + cells.log_prior, none)
+                if cells.prior and cells.prior.rates:
+                    prior = prior.leaning(cells.prior.rates)
+                fit = prior.fit(cells.inside, failures, runs - failures - cut, cut)
+            none += cells.prior.doubt if cells.prior else 0
+            logs = np.append(fit.evidence + cells.log_hinted, none)
             mass = np.exp(np.maximum(logs - logs.max(), -200))
             self._cached = fit, mass / mass.sum()
         return self._cached
 
+    def duel(self, rows: Sequence[int]) -> Floats:
+        """The rows' probabilities, had these rows only their strongest rival, and no head start.
+
+        Hints may set many candidates aside at once, but only runs of ours can beat a rival.
+        """
+        evidence = np.append(self.posterior()[0].evidence, 0)
+        rivals = evidence.copy()
+        rivals[rows] = -np.inf
+        pair = [rows[0], int(rivals.argmax())]
+        mass = np.zeros(len(evidence))
+        mass[pair] = np.exp(evidence[pair] - log_sum(evidence[pair]))
+        return mass
+
     def ranking(self) -> list[int]:
         """The pieces, that with the likeliest candidates first."""
-        evidence = self.posterior()[0].evidence[: len(self.cells.pieces)]
-        return [int(row) for row in np.argsort(-evidence, kind="stable")]
+        fit, mass = self.posterior()
+        count = len(self.cells.pieces)
+        leads = np.log(mass[:count]) + self.cells.log_leads if self.cells.prior else fit.evidence
+        return [int(row) for row in np.argsort(-leads[:count], kind="stable")]
 
-    def plausible(self, share: float = 0.99) -> list[int]:
+    def likeliest(self, most: int) -> tuple[list[int], int]:
+        """The leading ones of the plausible candidates, and how many those are in all."""
+        cells = self.cells
+        if cells.prior:
+            chances = cells.spread(self.posterior()[1][: len(cells.pieces)])
+            order = np.argsort(-chances, kind="stable")
+            total = np.cumsum(chances[order])
+            left = int(np.searchsorted(total, _PLAUSIBLE * total[-1])) + 1
+            return order[: min(left, most)].tolist(), left
+        pieces = [cells.pieces[row] for row in self.plausible()]
+        return list(islice(spans.members(tuple(pieces)), most)), spans.count(tuple(pieces))
+
+    def chances(self, points: Sequence[int]) -> list[float]:
+        """That each is the culprit."""
+        cells = self.cells
+        mass = self.posterior()[1][: len(cells.pieces)]
+        if cells.prior:
+            each, rows = cells.spread(mass), [p if p >= 0 else None for p in points]
+        else:
+            each, rows = mass * np.exp(-cells.log_widths), list(map(cells.row, points))
+        return [0.0 if row is None else float(each[row]) for row in rows]
+
+    def for_passing(self, failures: int, passes: int) -> float:
+        """From these results alone, the chance that a point is on the side that should pass."""
+        fit, row = self.posterior()[0], self.ranking()[0]
+        old, new = (
+            log_sum(np.log(fit.weights[row]) + failures * np.log(r) + passes * np.log1p(-r))
+            for r in (fit.old, fit.new)
+        )
+        return float(np.exp((new if self._settings.fix else old) - np.logaddexp(old, new)))
+
+    def plausible(self, share: float = _PLAUSIBLE) -> list[int]:
         """The leading pieces that hold this share of the probability that any does."""
         ranking = self.ranking()
         total = np.cumsum(self.posterior()[1][ranking])

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bireme_bisect.search.cells import Cells, Flags
+from bireme_bisect.search.cells import Cells
 from bireme_bisect.search.rates import Fit, Scatter, rates
 from bireme_bisect.search.scatter import Account, Indices, accounts
-from bireme_bisect.search.spaces import Floats
+from bireme_bisect.search.spaces import Flags, Floats
 from bireme_bisect.search.steps import log_sum, weigh_step
 
 _OUTLIERS = 0.03

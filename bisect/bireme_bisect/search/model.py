@@ -29,6 +29,8 @@ class Settings:
     """The old ends fail and the new end passes. Results are recorded as they were, not swapped."""
     every_change: bool = False
     """Find every change, in either direction. Record each failure as FAIL with its label."""
+    guessed_end: bool = False
+    """Nobody said that the old end lacks the change."""
 
     def __post_init__(self) -> None:
         if not 0 < self.confidence < 1:
@@ -53,6 +55,12 @@ class Observation:
     value: float | None = None
     label: str | None = None
     """Which failure it was. On a wasted or skipped run it serves only `Search.hints`."""
+    seconds: float | None = None
+    """How long it ran, or ran until it failed."""
+    limit: float | None = None
+    """When it was to be ended, as `Search.limit` said."""
+    cut: bool = False
+    """A pass only in that it had not failed by then."""
 
     def __post_init__(self) -> None:
         if (self.verdict is Verdict.VALUE) != (self.value is not None):

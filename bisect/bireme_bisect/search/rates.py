@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import numpy as np
 
-from bireme_bisect.search.cells import Flags
-from bireme_bisect.search.spaces import Floats
+from bireme_bisect.search.cutting import SHOWN
+from bireme_bisect.search.spaces import Flags, Floats
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,16 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class RatesElsewhere:
+    """What another machine's results say of its own failure rates."""
+
+    cases: Floats
+    """The posterior, by the failing side's rate and by the other side's share of it."""
+    shown: float
+    """The chance that they show a change at all."""
+
+
+@dataclass(frozen=True)
 class Rates:
     """A prior over pairs of failure rates. Pairs of equal rates are the cases of "no culprit"."""
 
@@ -62,12 +72,42 @@ class Rates:
     new: Floats
     log_prior: Floats
     """Two rows: given a culprit, and given none."""
+    high: Floats
+    """The failing side's rates, in the order of the cases."""
 
-    def fit(self, inside: Flags, failures: Floats, passes: Floats) -> Fit:
-        counts = np.stack([failures, passes])
-        new = np.vstack([(counts @ inside).T, [0, 0]])
-        logs = np.log([self.new, 1 - self.new, self.old, 1 - self.old])
-        table = np.hstack([new, counts.sum(axis=1) - new]) @ logs
+    def by_rate(self, cases: Floats) -> Floats:
+        """The cases of a change in one direction, laid out as in `RatesElsewhere`."""
+        return np.asarray(cases[np.isfinite(self.log_prior[0])].reshape(len(self.high), -1))
+
+    def leaning(self, elsewhere: RatesElsewhere) -> Rates:
+        """With more weight near another machine's rates. Our own runs can overrule that."""
+        own, high = self.by_rate(np.exp(self.log_prior[0])), self.high
+        # Evenly on a logarithmic scale.
+        lower = ((high <= high[:, None]) & (high * _LOWEST >= high[:, None])) * (1 - high)
+        theirs = elsewhere.cases.sum(axis=1)
+        near = _SAME_RATE * theirs + _LOWER_RATE * theirs @ (lower / lower.sum(axis=1)[:, None])
+        near *= elsewhere.shown
+        leak = _SAME_LEAK * elsewhere.shown * elsewhere.cases.sum(axis=0)[: own.shape[1]]
+        table = np.outer(
+            near + (1 - near.sum()) * own.sum(axis=1), leak + (1 - leak.sum()) * own.sum(axis=0)
+        )
+        log_prior = self.log_prior.copy()
+        log_prior[0, : table.size] = np.log(table.ravel())
+        return replace(self, log_prior=log_prior)
+
+    def fit(self, inside: Flags, *counts: Floats) -> Fit:
+        """`counts` are each point's failures, its passes and, if there are any, its cut runs."""
+        table = np.stack(counts)
+        return self.weigh((table @ inside).T, table.sum(axis=1))
+
+    @cached_property
+    def _logs(self) -> Floats:
+        return np.log([[side, 1 - side, 1 - SHOWN * side] for side in (self.new, self.old)])
+
+    def weigh(self, after: Floats, totals: Floats) -> Fit:
+        """Each row of `after` has the counts on the new side of one hypothesis."""
+        new = np.vstack([after, np.zeros(len(totals))])
+        table = np.hstack([new, totals - new]) @ np.vstack(list(self._logs[:, : len(totals)]))
         table[:-1] += self.log_prior[0]
         table[-1] += self.log_prior[1]
         peak = table.max(axis=1, keepdims=True)
@@ -78,6 +118,13 @@ class Rates:
         return Fit(marginal[:-1] - marginal[-1], weights / total, self.old, self.new)
 
 
+_SAME_RATE, _LOWER_RATE, _LOWEST = 0.45, 0.45, 5
+"""The chance that the failure comes as often here as elsewhere, and up to five times less often.
+
+Too high a rate would let a few passes clear a commit. Too low a one only costs runs.
+"""
+_SAME_LEAK = 0.6
+"""The chance that the side that should pass fails as it does elsewhere."""
 _NEVER = 1e-6
 _SHARES = ((0.0, 3), (0.03, 1), (0.07, 1), (0.13, 1), (0.22, 1), (0.35, 1), (0.55, 1))
 """The rate on the side that should pass, as a share of the other side's, and its weight."""
@@ -85,9 +132,9 @@ _SHARES = ((0.0, 3), (0.03, 1), (0.07, 1), (0.13, 1), (0.22, 1), (0.35, 1), (0.5
 
 def _failing_side(lowest: float, always: float) -> tuple[Floats, Floats]:
     """Rates for the side that fails, and their weights, of which `always` goes to a rate of 1."""
-    odds = np.exp(np.arange(3.0, np.log(lowest), -0.3))
+    odds = np.exp(np.arange(3.9, np.log(lowest), -0.3))
     rates = odds / (1 + odds)
-    weights = rates * (1 - rates)  # the width of each step, so that all rates are as likely
+    weights = np.sqrt(rates * (1 - rates))  # Jeffreys's prior, times the width of each step
     return np.append(0.999, rates), np.append(always, (1 - always) * weights / weights.sum())
 
 
@@ -100,7 +147,7 @@ def rates(
     `leak` is the most that the side that should pass fails, as a share of the other side's rate.
     With `values`, it is for a metric that takes two values, of which either may be the rarer.
     """
-    high, weight = _failing_side(0.3, 0.8) if values else _failing_side(0.02, 0.25)
+    high, weight = _failing_side(0.3, 0.8) if values else _failing_side(0.02, 0.15)
     shares, share_weight = np.array([pair for pair in _SHARES if pair[0] <= leak]).T
     share_weight /= share_weight.sum()
     low = np.maximum(np.outer(high, shares).ravel(), 1e-4 if leak else _NEVER)
@@ -116,4 +163,4 @@ def rates(
     log_prior = np.full((2, len(old)), -np.inf)
     log_prior[0, : len(changed)] = np.log(changed)
     log_prior[1, len(changed) :] = np.log(same_weight)
-    return Rates(old, new, log_prior)
+    return Rates(old, new, log_prior, high)

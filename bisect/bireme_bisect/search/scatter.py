@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bireme_bisect.search.cells import Cells, Flags
-from bireme_bisect.search.spaces import Floats
+from bireme_bisect.search.cells import Cells
+from bireme_bisect.search.spaces import Flags, Floats
 from bireme_bisect.search.steps import log_sum, weigh_step
 
 Indices = NDArray[np.intp]

@@ -24,9 +24,10 @@ def entropy(chance: Floats) -> Floats:
 
 def _nearly_sure(cells: Cells, fit: Fit, mass: Floats) -> bool:
     """From here on, runs would tell more of the rates than of the culprit, and never prove it."""
-    lead = (mass[: len(cells.pieces)] * np.exp(-cells.log_widths)).max()
+    lead = (mass[: len(cells.pieces)] * np.exp(cells.log_leads)).max()
+    duel = np.count_nonzero(mass) == 2 and cells.prior is not None
     # A metric's noise between commits shows only in runs of other commits.
-    return fit.levels is None and bool(lead > _NEARLY_SURE)
+    return fit.levels is None and (duel or bool(lead > _NEARLY_SURE))
 
 
 def information(cells: Cells, fit: Fit, mass: Floats, points: Sequence[int]) -> Floats:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from bireme_bisect.search import spans
 from bireme_bisect.search.spans import Spans
 
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 
 class Space(Protocol):
@@ -41,6 +42,9 @@ class Space(Protocol):
 
         Each piece's mass is spread evenly over it. The pieces are sorted and may touch.
         """
+
+    def cuts_by(self, chances: Floats, targets: Floats, allowed: Spans) -> list[int]:
+        """As `cuts`, from each candidate's own mass."""
 
 
 class Line:
@@ -79,6 +83,9 @@ class Line:
             point = low + ((high - low) * int(share * 2**53) >> 53)
             near.update((point - 1, point))
         return sorted({found for point in near for found in spans.around(allowed, point)})
+
+    def cuts_by(self, chances: Floats, targets: Floats, allowed: Spans) -> list[int]:
+        return self.cuts(tuple(pairwise(range(self.size + 1))), chances, targets, allowed)
 
 
 class Graph:
@@ -160,12 +167,15 @@ class Graph:
         return tuple(zip(edges[::2], edges[1::2], strict=True))
 
     def cuts(self, pieces: Spans, mass: Floats, targets: Floats, allowed: Spans) -> list[int]:
+        chances = np.zeros(self.size)
+        for (low, high), weight in zip(pieces, mass.tolist(), strict=True):
+            chances[low:high] = weight / (high - low)
+        return self.cuts_by(chances, targets, allowed)
+
+    def cuts_by(self, chances: Floats, targets: Floats, allowed: Spans) -> list[int]:
         if not allowed:
             return []
-        density = np.zeros(self.size + 1)
-        for (low, high), weight in zip(pieces, mass.tolist(), strict=True):
-            density[low + 1 : high + 1] = weight / (high - low)
-        total = np.cumsum(density)
+        total = np.append(0.0, np.cumsum(chances))
         points = np.concatenate([np.arange(low, high) for low, high in allowed])
         weights = np.add.reduceat(total[self._high] - total[self._low], self._first)[points]
         order = np.argsort(weights, kind="stable")

@@ -15,10 +15,13 @@ from bireme_bisect.search.spaces import Floats
 
 _LONG_STRETCH = 16
 """With an end and so many points next to it untestable, those among them are taken to be too."""
+_IF_DOUBTED = 0.2
+"""The chance that a point can be tested here, if it could not be elsewhere."""
 
 
 class Testability:
-    def __init__(self, skipped: Iterable[int], new_end: int) -> None:
+    def __init__(self, skipped: Iterable[int], new_end: int, doubted: Iterable[int] = ()) -> None:
+        self._doubted = frozenset(doubted)
         self._new_end = new_end
         self.skipped = spans.of(skipped)
         self.told: Counter[int] = Counter()
@@ -64,13 +67,15 @@ class Testability:
 
     def chances(self, points: Sequence[int], left: int) -> Floats:
         """The chance that a run at each point gives a result, with `left` candidates in play."""
-        if not self._broken and not self._wasted:
+        if not (self._broken or self._wasted or self._doubted):
             return np.ones(len(points))
         tried, stretches = self._stretches()
         out = []
         for point in points:
             told = self.told[point]
             chance = (told + 2) / (told + 2 + self._wasted[point])
+            if point in self._doubted and not told:
+                chance *= _IF_DOUBTED
             i = bisect_left(tried, point)
             for other in tried[max(i - 1, 0) : i + 1] if point >= 0 and not told else ():
                 if other in stretches:

@@ -27,13 +27,26 @@ _DISK_FULL = re.compile(r"No space left|quota exceeded|unable to write|Read-only
 class CommitSpace(SearchSpace):
     order: Graph
     isolator: Isolator
+    commits: Commits
 
     def __init__(
         self, job: JobSpec, options: BisectDefaults, commits: Commits, redirect: Redirect
     ) -> None:
-        self._job, self._options, self._commits, self._redirect = job, options, commits, redirect
-        repository, ends, prefix = commits.repository, commits.ends, commits.prefix
+        self._job, self._options, self._redirect = job, options, redirect
+        repository = commits.repository
         self._repository, self.repo = repository, repository.name
+        self._load(commits)
+        self._lay_out()
+        self._checkouts = CheckoutPool(repository, commits.overlay, home())
+        self.isolator = Isolator(job, commits, redirect, options)
+        # Each slot's checkout, the job aimed at it, and the variables that the job inherits.
+        self._slots: dict[TrialSlot, tuple[Lease, JobSpec, Mapping[str, str]]] = {}
+        self._warnings = (*commits.overlay.warnings, *redirect.warnings)
+        self._subjects: dict[str, str] = {}
+
+    def _load(self, commits: Commits) -> None:
+        self.commits, options = commits, self._options
+        repository, ends, prefix = commits.repository, commits.ends, commits.prefix
         self.old_ends, self.new_end = ends.old, ends.new
         self._old = (*ends.old, *ends.bases)
         self._parents = history.load_range(
@@ -47,20 +60,13 @@ class CommitSpace(SearchSpace):
         self._on_path = set(self._parents)
         if options.path and not history.touches(repository, ends.new, options.path, prefix):
             self._on_path.remove(ends.new)
-        self._lay_out()
-        self._checkouts = CheckoutPool(repository, commits.overlay, home())
-        self.isolator = Isolator(job, commits, redirect, options)
-        # Each slot's checkout, the job aimed at it, and the variables that the job inherits.
-        self._slots: dict[TrialSlot, tuple[Lease, JobSpec, Mapping[str, str]]] = {}
-        self._warnings = (*commits.overlay.warnings, *redirect.warnings)
-        self._subjects: dict[str, str] = {}
 
     def _lay_out(self) -> None:
         self.order = Graph(self._parents.items(), self.new_end, len(self._old))
         named = {*self.old_ends, self.new_end}
         self.skipped = {
             self.point(commit)
-            for commit in self._commits.skipped
+            for commit in self.commits.skipped
             if commit not in named and (commit in self._parents or commit in self._old)
         }
         globs = [setup.inputs for setup in setups(self._job).values()]
@@ -132,11 +138,15 @@ class CommitSpace(SearchSpace):
         return parents[:1] if self._options.first_parent else parents
 
     def include(self, names: Iterable[str]) -> bool:
-        size, ends = len(self._parents), self._commits.ends
+        before, names = (len(self._parents), self._old), list(names)
+        if guesses := [guess for guess in self.commits.older if guess in names]:
+            names += [*self._parents, *self._old]
+            self._load(self.commits.reaching(guesses[-1]))
+        ends = self.commits.ends
         for commit in names:
             if commit not in self._parents and commit not in self._old:
                 self._parents = history.with_commit(self._repository, self._parents, ends, commit)
-        if grown := len(self._parents) > size:
+        if grown := (len(self._parents), self._old) != before:
             self._lay_out()
         return grown
 

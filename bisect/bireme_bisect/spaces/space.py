@@ -6,6 +6,7 @@ from typing import Protocol, TypedDict
 
 from bireme_bisect.check import Check
 from bireme_bisect.git.details import CommitDetails
+from bireme_bisect.git.history import Commits
 from bireme_bisect.isolation.isolator import Isolator
 from bireme_bisect.isolation.seen import Amendments, Tracing
 from bireme_bisect.search import Space
@@ -27,6 +28,8 @@ class Choice:
     witness: bool = False
     # The slot that ran a commit has its build, however closely the next run is watched.
     tracing: Tracing = field(default="opens", compare=False)
+    # The seconds after which it is cut short.
+    limit: float | None = field(default=None, compare=False)
 
 
 class Description(TypedDict, total=False):
@@ -54,6 +57,8 @@ class SearchSpace(Protocol):
     key: str | None = None
     # None where runs have no checkout.
     isolator: Isolator | None = None
+    # The range as it is now, if it is one of commits.
+    commits: Commits | None = None
 
     def name(self, point: int) -> str: ...
 
@@ -94,7 +99,10 @@ class SearchSpace(Protocol):
         return ()
 
     def include(self, names: Iterable[str]) -> bool:
-        """Search these too, which renumbers the points. Says whether any was new."""
+        """Search these too, which renumbers the points. Says whether any was new.
+
+        One that is a further guess at the old end becomes that end.
+        """
         return False
 
 

@@ -17,6 +17,7 @@ from bireme_launcher.node.environment import masks
 from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.result import RunResult
 from bireme_launcher.store import layout
+from bireme_launcher.store.files import tail
 
 _LONGEST = 1000
 _TAIL = 2**20
@@ -48,7 +49,7 @@ def gather(
     junit = [*_named(files, job, globs, clean, known)] if globs else [*_found(files, clean, known)]
     if not any(part.cases for part in junit):
         parts = [
-            part if part.sources else read_printed(_tail(replica.log), clean)
+            part if part.sources else read_printed(tail(replica.log, _TAIL), clean)
             for part, replica in zip(parts, result.replicas, strict=True)
         ]
     report = _merged([*parts, *junit])
@@ -115,13 +116,6 @@ def _merged(parts: Sequence[Report]) -> Report:
     if len(parts) < 2:
         return parts[0] if parts else Report()
     return _merged(parts[: len(parts) // 2]) | _merged(parts[len(parts) // 2 :])
-
-
-def _tail(log: str) -> str:
-    with contextlib.suppress(FileNotFoundError), open(log, "rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - _TAIL, 0))
-        return file.read().decode(errors="replace")
-    return ""
 
 
 def _clean(secrets: Sequence[str], text: str) -> str:

@@ -64,6 +64,10 @@ class Policy(Protocol[Point, Record, T_co]):
 
     def learn(self, ended: Sequence[Record]) -> None: ...
 
+    def confer(self, stopping: Callable[[], bool]) -> bool:
+        """Wait for whatever only a person can say, unless `stopping`. False: they have left."""
+        return True
+
     def publish(self, status: Status[Point], *, changed: bool, save: bool) -> None:
         """Tell the caller if something has `changed`, and with `save` store the state."""
 
@@ -155,6 +159,8 @@ class _Loop(Generic[Point, Record, Result]):
     def _drive(self, pool: Pool[Point, Record], slots: int) -> Limit | None:
         policy, changed = self._policy, True
         while True:
+            if not policy.confer(lambda: self._limit() == "stopped") and not self._stop.requested:
+                self._stop.request()
             done, limit = policy.done, self._limit()
             if done or limit in ("stopped", "max_time"):
                 pool.cancel(pool.running, now=self._stop.now)

@@ -1,6 +1,7 @@
 """Running trials side by side, each in a slot that keeps its nodes from one to the next."""
 
 import queue
+import threading
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,7 +16,7 @@ from bireme_launcher.protocol.checkout import Checkout
 from bireme_launcher.protocol.sandbox import Sandbox
 from bireme_launcher.result import RunResult, error_of
 from bireme_launcher.store.entry import Entry
-from bireme_launcher.store.events import Event, Waiting
+from bireme_launcher.store.events import Event, Started, Waiting
 from bireme_launcher.store.recorder import Watcher
 
 # What a trial is of: a commit or a value, or a cell of a grid.
@@ -67,19 +68,41 @@ class RunningTrial(Watcher, Generic[Point]):
         # What the cluster lacks, while it has no room for the run.
         self.waiting_for: str | None = None
         self._parent = parent
+        # When its first replica started, by the run's own clock.
+        self.began: float | None = None
+        # Whether it was stopped at its limit.
+        self.cut = False
+        self._timer: threading.Timer | None = None
 
     def event(self, event: Event) -> None:
         self.waiting_for = event.reason if isinstance(event, Waiting) else None
+        if isinstance(event, Started) and "@" not in event.name and self.began is None:
+            self.began = event.time
+            if self._timer:
+                self._timer.start()
+
+    def _cut_short(self) -> None:
+        if not self.stop.requested:
+            self.cut = True
+            self.stop.request()
 
     def outage(self, why: str | None) -> None:
         self.waiting_for = why and f"the cluster to answer again ({why.rstrip('.')})"
 
-    def run(self, spec: TrialSpec) -> RunResult:
-        """Raises for a run that bad input or a bug of ours ended: it says nothing of the point."""
+    def run(self, spec: TrialSpec, limit: float | None = None) -> RunResult:
+        """It is stopped once its replicas have run for `limit` seconds.
+
+        Raises for a run that bad input or a bug of ours ended: it says nothing of the point.
+        """
         entry = self._parent.child(self.number)
-        result = self.slot.nodes.run(
-            spec.job, entry, spec.checkout, spec.environ, self.stop, self, spec.sandbox
-        )
+        self.began, self._timer = None, threading.Timer(limit, self._cut_short) if limit else None
+        try:
+            result = self.slot.nodes.run(
+                spec.job, entry, spec.checkout, spec.environ, self.stop, self, spec.sandbox
+            )
+        finally:
+            if self._timer:
+                self._timer.cancel()
         if error := error_of(result):
             raise error
         return result

@@ -75,9 +75,10 @@ def _bisect(given: dict[str, Any], base: str) -> BisectDefaults:
     if "repo" in given and not re.match("[^/]+:", given["repo"]):
         given["repo"] = _absolute(given["repo"], base)
     given["pin"] = tuple(_absolute(path, base) for path in given.get("pin", ()))
-    # What names no file there is a revision.
-    given["patch"] = tuple(
-        path if os.path.isfile(path := _absolute(name, base)) else name
-        for name in given.get("patch", ())
-    )
+    # What names no file there is a revision, or a bisect's ID.
+    for key in ("patch", "known"):
+        given[key] = tuple(
+            path if os.path.isfile(path := _absolute(name, base)) else name
+            for name in given.get(key, ())
+        )
     return BisectDefaults(**given)

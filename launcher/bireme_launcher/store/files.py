@@ -118,6 +118,16 @@ class Journal:
         return list(self.records())
 
 
+def tail(path: Path | str, size: int) -> str:
+    """The end of a log, which may start within a line. Nothing, if it cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - size, 0))
+            return file.read(size).decode(errors="replace")
+    except OSError:
+        return ""
+
+
 def try_lock(path: Path, *, shared: bool = False) -> int | None:
     """A descriptor that holds the lock until it is closed or its process dies; None if taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

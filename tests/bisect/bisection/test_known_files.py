@@ -9,8 +9,8 @@ import pytest
 
 from bireme_bisect.bisection.journal import BisectJournal
 from bireme_bisect.bisection.known import read, rows
-from bireme_bisect.bisection.known.model import Known, KnownResult
 from bireme_bisect.bisection.known.read import read_known
+from bireme_bisect.bisection.known_results import Known, KnownResult
 from bireme_bisect.bisection.result import BisectResult, Run
 from bireme_bisect.git.repository import discover
 from bireme_jobs.errors import InputError

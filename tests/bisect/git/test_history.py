@@ -10,9 +10,9 @@ from bireme_bisect.git.history import (
     Ends,
     find_ends,
     from_top,
+    listed_commits,
     load_range,
     merge_that_brought,
-    skipped_commits,
     with_commit,
 )
 from bireme_bisect.git.repository import discover, open_repository
@@ -101,7 +101,7 @@ def test_a_commit_that_paths_left_out_is_put_back_below_all_its_descendants(repo
 
 def test_a_skipped_range_leaves_out_its_start(repo):
     repo.line(6, lambda i: {})
-    skipped = skipped_commits(opened(repo), ["c1..c3", "c5"])
+    skipped = listed_commits(opened(repo), ["c1..c3", "c5"], "--skip")
     assert set(skipped) == {repo["c2"], repo["c3"], repo["c5"]}
 
 

@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from bireme_bisect.bisection.known.model import KnownVerdict
 from bireme_bisect.bisection.known.revisions import is_hash, is_name
 from bireme_bisect.bisection.known.rows import Reading, Row, limit_rows
 from bireme_bisect.bisection.known.words import VERDICTS, folded
+from bireme_bisect.bisection.known_results import KnownVerdict
 from bireme_jobs.errors import InputError
 from bireme_jobs.wording import listing, quote
 

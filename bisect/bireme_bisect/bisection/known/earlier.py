@@ -1,7 +1,7 @@
 """The runs of an earlier bisect."""
 
-from bireme_bisect.bisection.known.model import KnownVerdict
 from bireme_bisect.bisection.known.rows import Reading, Row
+from bireme_bisect.bisection.known_results import KnownVerdict
 from bireme_bisect.bisection.result import BisectResult, RunVerdict
 from bireme_jobs.errors import InputError
 from bireme_jobs.wording import counted, shorten

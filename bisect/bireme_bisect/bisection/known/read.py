@@ -8,10 +8,10 @@ from bireme_bisect.bisection.journal import BisectJournal
 from bireme_bisect.bisection.known.bisect_log import is_bisect_log, read_bisect_log
 from bireme_bisect.bisection.known.earlier import read_earlier
 from bireme_bisect.bisection.known.json_rows import is_json, read_json
-from bireme_bisect.bisection.known.model import Known, KnownResult
 from bireme_bisect.bisection.known.revisions import is_hash, resolve
 from bireme_bisect.bisection.known.rows import MAX_BYTES, Reading, limit_rows
 from bireme_bisect.bisection.known.table import read_table
+from bireme_bisect.bisection.known_results import Known, KnownResult
 from bireme_bisect.git.repository import Repository
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.source import decode

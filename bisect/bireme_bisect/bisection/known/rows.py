@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bireme_bisect.bisection.known.model import KnownVerdict
+from bireme_bisect.bisection.known_results import KnownVerdict
 from bireme_jobs.errors import InputError
 
 # Of one file.

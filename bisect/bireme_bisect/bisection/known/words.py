@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bireme_bisect.bisection.known.model import KnownVerdict
+from bireme_bisect.bisection.known_results import KnownVerdict
 
 # Where a file has several names of one list, the earliest counts.
 _GITHUB_COMMIT = "headsha"

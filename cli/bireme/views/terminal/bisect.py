@@ -91,7 +91,10 @@ def _sides(result: BisectResult, old: float | None, new: float | None) -> str:
     if not result.metric:
         return f"fails about {old:.0%} before and {new:.0%} after"
     noise = f" (±{level(result, result.noise)})" if result.noise else ""
-    return f"{result.metric} {level(result, old)} before and {level(result, new)} after{noise}"
+    window = f" (mean of the last {result.metric_window:,})" if result.metric_window else ""
+    return (
+        f"{result.metric}{window} {level(result, old)} before and {level(result, new)} after{noise}"
+    )
 
 
 def _headline(result: BisectResult, culprit: Culprit, number: int) -> str:
@@ -133,7 +136,7 @@ def _about(result: BisectResult, culprit: Culprit) -> list[tuple[str, list[str]]
     if result.mode != "deterministic":
         sides = _sides(result, culprit.old, culprit.new)
         rows.append(("Confidence", [percent(culprit.confidence) + (f"; {sides}" if sides else "")]))
-    return rows
+    return [*rows, ("Suspected", [*culprit.suspected])]
 
 
 def _failure(failure: Failure | None) -> str:

@@ -31,6 +31,7 @@ class _View:
             self._update(result)
 
     def _update(self, result: BisectResult) -> None:
+        old_ends = self._result.old_ends if self._result else ()
         first, self._result, self._since = self._result is None, result, time.monotonic()
         runs = (*result.set_aside, *result.history)
         if first:
@@ -40,8 +41,11 @@ class _View:
             self._out.print(printable(f"Bisect {result.id}: {question(result)}{earlier}"))
             for warning in result.warnings:
                 self._out.print(printable(f"warning: {warning}"), style="yellow")
-            if self._out.is_interactive:
+            # It would draw over the questions.
+            if self._out.is_interactive and not result.asked:
                 self._live.start()
+        elif result.old_ends != old_ends:
+            self._out.print(printable(f"Going further back: {question(result)}"))
         for run in (run for run in runs if run.id not in self._shown):
             last = run is runs[-1] and not result.finished and not run.reverted
             self._out.print(self._line(result, run, last and not self._out.is_interactive))
@@ -51,7 +55,7 @@ class _View:
 
     def _line(self, result: BisectResult, run: Run, with_state: bool) -> Text:
         verdict = run.verdict if run.verdict != "value" else level(result, run.value or 0.0)
-        verdict = "check" if run in result.set_aside else verdict
+        verdict = "check" if run in result.set_aside else "cut" if run.cut_short else verdict
         line = Text.assemble(
             (f"{run.id.partition('.')[2]:>4}  ", "dim"),
             printable(result.short(run.at)) + (" reverted  " if run.reverted else "  "),

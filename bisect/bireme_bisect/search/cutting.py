@@ -1,0 +1,50 @@
+"""Ending runs that are well past the time at which the failure strikes."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from bireme_bisect.search.model import Observation, Verdict
+
+SHOWN = 0.9
+"""The share of failures that are to show before the limit. A cut run counts for no more."""
+_LEAST_MARGIN = 1.25
+_WORTH_IT = 0.7
+"""A limit past this share of a whole run saves less than confirming the answer then costs."""
+
+
+def _failure_times(observations: Sequence[Observation]) -> list[float]:
+    failures = (o for o in observations if o.verdict is Verdict.FAIL and o.seconds)
+    # One that is noticed just after its limit did strike before it.
+    return [min(filter(None, (o.seconds, o.limit))) for o in failures]
+
+
+def limit(observations: Sequence[Observation]) -> float | None:
+    """How long the next run is to last, if not to its end."""
+    times = _failure_times(observations)
+    whole = [
+        o.seconds for o in observations if o.verdict is Verdict.PASS and o.seconds and not o.cut
+    ]
+    if not times or not whole:
+        return None
+    # If failures are spread evenly up to some unknown time, the next one comes after m times the
+    # latest of k with the chance 1 / ((k + 1) m^k).
+    k = len(times)
+    seconds = max(times) * max(float(((1 - SHOWN) * (k + 1)) ** (-1 / k)), _LEAST_MARGIN)
+    return seconds if seconds <= _WORTH_IT * statistics.median(whole) else None
+
+
+def standing(observations: Sequence[Observation], *, exact: bool) -> list[Observation]:
+    """Without the runs under a limit that a later failure has shown to be too short.
+
+    Their failures go too, unless results are `exact`: alone, they would inflate the failure rate.
+    """
+    latest = max(_failure_times(observations), default=0.0)
+    return [
+        o
+        for o in observations
+        if o.limit is None
+        or o.limit >= latest
+        or not (o.cut or (o.verdict is Verdict.FAIL and not exact))
+    ]
