@@ -113,7 +113,9 @@ class Evidence:
         evidence = np.append(self.posterior()[0].evidence, 0)
         rivals = evidence.copy()
         rivals[rows] = -np.inf
-        pair = [rows[0], int(rivals.argmax())]
+        if rows[0] in self.unseen():
+            rivals[-1] = -np.inf
+        pair = [rows[0], int(rivals.argmax())] if rivals.max() > -np.inf else [rows[0]]
         mass = np.zeros(len(evidence))
         mass[pair] = np.exp(evidence[pair] - log_sum(evidence[pair]))
         return mass

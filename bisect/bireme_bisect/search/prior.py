@@ -60,6 +60,6 @@ def blend(
         total = float(np.logaddexp(log_sum(logs), 0))
         shown = np.exp(np.maximum(np.logaddexp(logs, np.log(weights)) - total, -200))
         weights = (1 - _MISLEADING) * shown + _MISLEADING * weights
-        doubt = min(float(np.log(2)) - total, 0.0)
+        doubt = float(np.clip(np.log(2) - total, np.log(_MISLEADING), 0))
     rates = known.rates if known else None
     return Prior(weights, doubt, rates) if weights.max() > 1.001 * weights.min() else None

@@ -130,12 +130,16 @@ _SHARES = ((0.0, 3), (0.03, 1), (0.07, 1), (0.13, 1), (0.22, 1), (0.35, 1), (0.5
 """The rate on the side that should pass, as a share of the other side's, and its weight."""
 
 
-def _failing_side(lowest: float, always: float) -> tuple[Floats, Floats]:
-    """Rates for the side that fails, and their weights, of which `always` goes to a rate of 1."""
+def _failing_side(lowest: float, always: float, nearly: float) -> tuple[Floats, Floats]:
+    """Rates for the side that fails, and their weights.
+
+    `always` goes to a rate of 1, `nearly` to those of 90% and more, and the rest to all alike.
+    """
     odds = np.exp(np.arange(3.9, np.log(lowest), -0.3))
     rates = odds / (1 + odds)
-    weights = np.sqrt(rates * (1 - rates))  # Jeffreys's prior, times the width of each step
-    return np.append(0.999, rates), np.append(always, (1 - always) * weights / weights.sum())
+    widths, high = rates * (1 - rates), rates > 0.89
+    weights = (1 - always - nearly) * widths / widths.sum() + nearly * high / high.sum()
+    return np.append(0.999, rates), np.append(always, weights)
 
 
 @cache
@@ -147,7 +151,7 @@ def rates(
     `leak` is the most that the side that should pass fails, as a share of the other side's rate.
     With `values`, it is for a metric that takes two values, of which either may be the rarer.
     """
-    high, weight = _failing_side(0.3, 0.8) if values else _failing_side(0.02, 0.15)
+    high, weight = _failing_side(0.3, 0.8, 0) if values else _failing_side(0.02, 0.08, 0.22)
     shares, share_weight = np.array([pair for pair in _SHARES if pair[0] <= leak]).T
     share_weight /= share_weight.sum()
     low = np.maximum(np.outer(high, shares).ravel(), 1e-4 if leak else _NEVER)

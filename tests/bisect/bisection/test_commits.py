@@ -211,7 +211,7 @@ def test_a_compiled_library_whose_job_lives_outside_the_repository(bisect, repo,
         f"roles: {{check: {{command: {sys.executable} check.py}}}}\n"
         "bisect: {repo: ../project, good: c0, bad: main}\n"
     )
-    result = bisect("--job", "job.yaml", "--deterministic", cwd=job)
+    result = bisect("--job", "job.yaml", "--deterministic", "--no-priors", cwd=job)
     assert commits(result) == [repo["c5"]]
     # There are five versions of the source, and one is never needed.
     assert result["builds"] <= 4 < result["runs"]

@@ -2,12 +2,14 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from bireme_bisect.bisection.hypotheses import HypothesisSet
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Rules
 from bireme_bisect.search import Costs, Graph, Mode, Outcome, Reason, Settings
+from bireme_bisect.search.prior import blend
 from bireme_jobs.failures.signature import make_failure
 from support.worlds import ancestry, random_graph
 
@@ -34,13 +36,16 @@ def line(size):
     return Graph([(str(i), [str(i - 1)]) for i in range(size)], str(size - 1))
 
 
-def inquire(space, changed, broken, mode=Mode.DETERMINISTIC, fix=False, every=False, slots=1):
+def inquire(
+    space, changed, broken, mode=Mode.DETERMINISTIC, fix=False, every=False, slots=1, prior=None
+):
     """`changed(point)` is true or false, or a failure other than the usual one."""
     old = frozenset(str(end) for end in range(-space.old_ends, 0))
     new, metric = frozenset({str(space.new_end)}), mode is Mode.METRIC
     sides = (old, new) if fix else (new, old)
     rules = Rules(*sides, mode is Mode.DETERMINISTIC, metric=metric, every_change=every, fix=fix)
-    hypotheses = HypothesisSet(space, int, Settings(mode, fix=fix, every_change=every), rules)
+    settings = Settings(mode, fix=fix, every_change=every)
+    hypotheses = HypothesisSet(space, int, settings, rules, prior=prior)
     trials, running = [], []
     while not hypotheses.done:
         running += hypotheses.choose(slots - len(running), running, Costs())
@@ -86,6 +91,19 @@ def test_a_change_that_may_be_older_than_the_range_has_no_culprit(broken, mode, 
     hypotheses, _ = inquire(line(20), lambda p: True, broken, mode, fix, every, slots)
     assert answer(hypotheses) == (Outcome.INCONCLUSIVE, [point + 1 for point in broken])
     assert (hypotheses.state.reason, hypotheses.state.changes) == (Reason.UNTESTED_OLD_END, ())
+
+
+@WAYS
+@pytest.mark.parametrize("hinted", [0, 7, 19])
+def test_a_prior_changes_none_of_these_answers(hinted, mode, fix, every, slots):
+    ways = mode, fix, every, slots, blend(20, suspects=np.arange(20) == hinted)
+    for first, broken, expected in (
+        (7, {-1, 19}, (Outcome.FOUND, [7])),
+        (19, {18, 19}, (Outcome.AMBIGUOUS, [18, 19])),
+        (-1, {-1, 0}, (Outcome.INCONCLUSIVE, [0, 1])),
+    ):
+        hypotheses, _ = inquire(line(20), lambda p, first=first: p >= first, broken, *ways)
+        assert answer(hypotheses) == expected
 
 
 @WAYS

@@ -40,7 +40,7 @@ def test_without_all_a_replaced_failure_is_noted(bisect, repo):
 
 def test_without_all_a_second_culprit_is_noted(bisect, repo):
     repo.line(32, lambda i: {"t": ENFORCE if i >= 28 else SEGFAULT if 6 <= i < 24 else "true"})
-    result = bisect(*ENDS, "--deterministic", "--", "sh", "t")
+    result = bisect(*ENDS, "--deterministic", "--no-priors", "--", "sh", "t")
     assert commits(result) == [repo["c28"]]
     (note,) = result["notes"]
     assert "second culprit" in note and "SIGSEGV" in note

@@ -16,7 +16,7 @@ from bireme_bisect.isolation.environment import differences, fingerprint
 from bireme_jobs.spec import JobSpec, Role
 from support.cli import wait_until
 
-FLAGS = ("--good", "c0", "--bad", "main", "--deterministic")
+FLAGS = ("--no-priors", "--good", "c0", "--bad", "main", "--deterministic")
 TEST = ("--", "grep", "-qx", "good", "state")
 
 

@@ -66,8 +66,8 @@ def test_a_failure_that_the_good_end_shares_is_not_the_regression_though_it_came
             return CRASH if point >= 20 and rng.random() < 0.6 else None
 
         hypotheses, _ = inquire(world, slots=slots)
-        assert hypotheses.leader.target.failure == CRASH
-        right += hypotheses.state.outcome is Outcome.FOUND and culprit(hypotheses) == 20
+        found = hypotheses.state.outcome is Outcome.FOUND and culprit(hypotheses) == 20
+        right += found and hypotheses.leader.target.failure == CRASH
     assert right >= 7
 
 

@@ -3,6 +3,7 @@
 import math
 import random
 
+import numpy as np
 import pytest
 
 from bireme_bisect.search import (
@@ -16,6 +17,8 @@ from bireme_bisect.search import (
     Settings,
     Verdict,
 )
+from bireme_bisect.search.elsewhere import weigh_known
+from bireme_bisect.search.prior import blend
 from support.worlds import drive, random_graph, result, skip, value
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -31,15 +34,21 @@ def nonsense(rng, mode, point, culprit, chaos):
     return result(point, (point >= culprit) != wild, rng.choice("AB") if wild else "A")
 
 
+@pytest.mark.parametrize("hinted", [False, True])
 @pytest.mark.parametrize("seed", [*range(60), 351])
-def test_a_search_always_has_an_outcome_or_something_to_run(seed):
+def test_a_search_always_has_an_outcome_or_something_to_run(seed, hinted):
     rng = random.Random(seed)
     mode, size = list(Mode)[seed % 4], rng.choice([1, 2, 3, 8, 25])
     space = random_graph(rng, size, rng.choice([1, 3])) if rng.random() < 0.6 else Line(size + 1)
     points = range(-space.old_ends, space.size)
     skipped = {point for point in points if rng.random() < 0.1}
     settings = Settings(mode, fix=rng.random() < 0.3, every_change=rng.random() < 0.5)
-    search = Search(space, settings, skipped=skipped)
+    prior = None
+    if hinted:
+        known = [nonsense(rng, rng.choice(list(Mode)), p, size // 2, 0.2) for p in points]
+        fits = np.array([rng.gauss(0, 5) for _ in range(space.size)])
+        prior = blend(space.size, fits, known=weigh_known(space, known, settings))
+    search = Search(space, settings, skipped=skipped, prior=prior)
     culprit, chaos, slots = rng.randrange(space.size), rng.choice([0.05, 0.3]), rng.choice([1, 3])
     running = []
     for _ in range(25):

@@ -59,7 +59,8 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
     which = _which(result, trials, list(failures.values())) if len(failures) > 1 else {}
     chart = history.chart(result, which)
     blocks = [*([chart] if chart else []), *history.table(result, which)]
-    how = f"{question(result)}. {_MODES.get(result.mode, '')}"
+    mode = "Each run was judged by a person (`--ask`)." if result.asked else _MODES.get(result.mode)
+    how = f"{question(result)}. {mode or ''}"
     sections.append(d.Section("History", [*blocks, d.Paragraph(d.prose(how), "faint")]))
     for number, (signature, failure) in enumerate(list(failures.items())[:_FAILURES], 1):
         seen = examples[signature]
