@@ -146,7 +146,8 @@ class Search:
 
     def limit(self, point: int) -> float | None:
         """When a run at this point may be cut short, if observations have their `seconds`."""
-        return None if point in self._current()[2] else cutting.limit(self.observations)
+        good_end = point < 0 and not self.settings.fix
+        return None if good_end or point in self._current()[2] else cutting.limit(self.observations)
 
     def matters(self, point: int) -> bool:
         """Whether a run in flight at this point can still tell anything."""
@@ -187,17 +188,10 @@ class Search:
                 return method.passes(whole[Verdict.FAIL], whole[Verdict.PASS])
             return whole[Verdict.FAIL] + whole[Verdict.PASS] >= (1 if self._exact else STEADY)
 
-        points = filter(self._testability.testable, self._deciding_passes(state))
-        return [point for point in points if not confirmed(point)]
-
-    def _deciding_passes(self, state: SearchState) -> list[int]:
-        if not state.changes:
-            return sorted({o.point for o in self._standing if o.cut}.intersection(state.points))
-        cell = state.changes[0].candidates or (state.changes[0].point,)
-        if self.settings.fix:
-            return [state.changes[0].point]
-        parents = {parent for point in cell for parent in self.space.parents(point)} - {*cell}
-        return sorted(parents) or list(self._subspace.old)
+        points = sorted({o.point for o in self._standing if o.cut}.intersection(state.points))
+        for change in state.changes:
+            points = cutting.deciding(self.space, self._testability, change, fix=self.settings.fix)
+        return [p for p in points if self._testability.testable(p) and not confirmed(p)]
 
     def ends_alike(self) -> bool:
         """Whether an old end that was only guessed had better make way for an older one."""

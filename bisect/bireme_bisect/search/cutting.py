@@ -5,7 +5,10 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
-from bireme_bisect.search.model import Observation, Verdict
+from bireme_bisect.search import spans
+from bireme_bisect.search.model import OLD_END, Change, Observation, Verdict
+from bireme_bisect.search.spaces import Space
+from bireme_bisect.search.testability import Testability
 
 SHOWN = 0.9
 """The share of failures that are to show before the limit. A cut run counts for no more."""
@@ -48,3 +51,22 @@ def standing(observations: Sequence[Observation], *, exact: bool) -> list[Observ
         or o.limit >= latest
         or not (o.cut or (o.verdict is Verdict.FAIL and not exact))
     ]
+
+
+def deciding(space: Space, testability: Testability, change: Change, *, fix: bool) -> list[int]:
+    """The points whose passing puts the change where it is.
+
+    They are the culprit's parents, or a fix itself. One that cannot be tested was cleared by the
+    nearest points that contain it.
+    """
+    cell = change.candidates or (change.point,)
+    sides = {change.point} if fix else {p for point in cell for p in space.parents(point)} - {*cell}
+
+    def contains(point: int, other: int) -> bool:
+        return spans.holds(space.ancestors(point), other)
+
+    points = set(filter(testability.testable, sides))
+    for side in sides - points:
+        later = [p for p in testability.told if contains(p, side) and contains(p, cell[0]) == fix]
+        points.update(p for p in later if not any(o != p and contains(p, o) for o in later))
+    return sorted(points) if sides else list(range(OLD_END, -space.old_ends - 1, -1))

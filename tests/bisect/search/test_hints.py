@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from bireme_bisect.search import (
+    Graph,
     Line,
     Mode,
     Observation,
@@ -158,6 +159,19 @@ def timed(search, strikes):
         return replace(passed(point), seconds=limit or 100, limit=limit, cut=bool(limit))
 
     return run
+
+
+def test_an_untestable_parent_is_not_cleared_by_a_cut_run_on_another_branch():
+    pairs = [("bug", ["old"]), ("broken", ["bug"]), ("late", ["broken"]), ("next", ["broken"])]
+    graph = Graph([*pairs, ("tip", ["next", "late"])], "tip")
+    at = graph.points
+    search = Search(graph, EXACT, skipped=[at["broken"]])
+    run = timed(search, lambda point: None if point < 0 else 90 if point == at["late"] else 5)
+    for point in (at["tip"], -1, at["late"], at["next"]):
+        search.record(run(point))
+    assert search.observations[2].cut
+    drive(search, run)
+    assert culprits(search) == [at["bug"]]
 
 
 def test_the_limit_closes_in_as_failures_agree():
