@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from bireme_bisect.bisection.asking import Asker, Question, Said, answered, unanswered
+from bireme_bisect.bisection.asking import Asker
 from bireme_bisect.bisection.audit import Audit, Hearing
 from bireme_bisect.bisection.baseline import recorded, settled, with_marks
 from bireme_bisect.bisection.checks import caches, code, user_files
@@ -14,6 +14,7 @@ from bireme_bisect.bisection.checks.noise import noise_check
 from bireme_bisect.bisection.checks.runs import TracedRuns
 from bireme_bisect.bisection.checks.suites import tests_check
 from bireme_bisect.bisection.hypotheses import HypothesisSet
+from bireme_bisect.bisection.interview import Interview
 from bireme_bisect.bisection.journal import BisectJournal, Request, failed
 from bireme_bisect.bisection.reading import interrupted, read_run
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
@@ -69,7 +70,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         progress: Progress | None,
         asker: Asker | None = None,
     ) -> None:
-        self._journal, self._space, self._progress, self._asker = journal, space, progress, asker
+        self._journal, self._space, self._progress = journal, space, progress
         self._request, self._session = journal.request(), journal.sessions()[-1]
         self._options = self._request.options
         self.max_runs, self.max_time = self._session.max_runs, self._session.max_time
@@ -77,7 +78,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._warnings: list[str] = []
         self._trials = journal.trials()
         space.include(trial.at for trial in self._trials)
-        self._said = journal.said()
+        self._interview = Interview(journal, space, asker) if self._options.ask else None
         self._reports = Reports(journal.entry.path)
         self._steering = Steering(self._request, journal.known(), space, journal.entry.path)
         self._take_ends()
@@ -221,7 +222,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     def learn(self, ended: Sequence[Trial]) -> None:
         self._trials = settled([*self._trials, *ended])
-        trials = answered(self._trials, self._said) if self._options.ask else self._trials
+        trials = self._interview.answered(self._trials) if self._interview else self._trials
         while True:
             self._audit.update(trials)
             self._hypotheses.update(self._audit.evidence)
@@ -236,21 +237,13 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._hopeless = self._audit.hopeless
 
     def confer(self, stopping: Callable[[], bool]) -> bool:
-        for trial in unanswered(self._trials, self._said) if self._options.ask else ():
-            word = self._asker and not stopping() and self._asker(self._question(trial), stopping)
-            if not word:
+        interview = self._interview
+        # Of runs made side by side, the last may no longer be needed.
+        while interview and (waiting := interview.unanswered(self._trials)) and not self.done:
+            if not interview.ask(waiting[0], stopping):
                 return False
-            self._said.append(Said(trial.number, word))
-            self._journal.append(self._said[-1], durable=True)
             self.learn(())
         return True
-
-    def _question(self, trial: Trial) -> Question:
-        space, at = self._space, trial.at
-        title = f"{space.key}={at}" if space.key else f"{at[:7]} {space.subjects([at])[at]}"
-        title += f", with {trial.reverting[:7]} reverted" if trial.reverting else ""
-        title += ", with your own files" * trial.witness
-        return Question(trial, f"{self._journal.entry.id}.{trial.number}", title)
 
     def _culprits(self) -> dict[str, tuple[str, ...]]:
         """Those that the search has concluded on, each with what lies just before it."""

@@ -30,6 +30,7 @@ class CommitDetails:
     pull_request: int | None = None
     pull_request_url: str | None = None
     url: str | None = None
+    parents: tuple[str, ...] = ()
 
 
 def describe(repository: Repository, commit: str) -> CommitDetails:
@@ -57,6 +58,7 @@ def describe(repository: Repository, commit: str) -> CommitDetails:
         number,
         f"{site}/{pulls}/{number}" if site and number else None,
         f"{site}/commit/{commit}" if site else None,
+        tuple(parents.split()),
     )
 
 

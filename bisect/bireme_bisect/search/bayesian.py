@@ -1,51 +1,30 @@
-"""The search that weighs results: from the evidence, what to run next and when to stop."""
+"""The search that weighs results: from the evidence, what to run next."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import chain, islice
 
 import numpy as np
 
 from bireme_bisect.search import selection, spans
 from bireme_bisect.search.cells import Subspace
-from bireme_bisect.search.evidence import STEADY, Evidence
+from bireme_bisect.search.conclusion import Conclusion
+from bireme_bisect.search.evidence import Evidence
 from bireme_bisect.search.model import (
-    MAX_RANKED,
-    Candidate,
-    Change,
     Costs,
     Mode,
     Observation,
-    Outcome,
-    Reason,
     SearchState,
     Settings,
 )
-from bireme_bisect.search.spaces import Space
+from bireme_bisect.search.openings import Openings
+from bireme_bisect.search.spaces import Floats, Space
 from bireme_bisect.search.spans import Spans
 from bireme_bisect.search.testability import Testability
 
-_CAUTION = {Mode.DEFAULT: 1.5, Mode.TRUST_FAILURES: 2.0, Mode.METRIC: 1.5}
-"""Stated odds are the posterior's divided by this, since the priors fit some cases badly."""
-_CAUTION_OF_NONE = 4.0
-"""Giving up is held to higher odds, as it is a risk run at every step of a long search."""
-_RAREST = 0.0296
-"""The failure rate to rule out before giving up: 100 passes, at 95% confidence."""
 _ALIKE = 0.9
 """Going further back costs a few runs and loses none, so it needs no proof."""
-_LISTED = 100
-_ENOUGH_COMMITS, _MOST_COMMITS = 24, 100
-"""How many commits show the noise between them: well enough to give up, and as well as any can."""
-_BEFORE_TRUST = 30
-"""Passes before a failure that has never shown is put down to the points that cannot be run."""
-_QUANTILES = (np.arange(24) + 0.5) / 24
-
-
-def _discounted(probability: float, caution: float) -> float:
-    return probability / (probability + caution * max(1 - probability, 0))
 
 
 class BayesianSearch:
@@ -60,87 +39,55 @@ class BayesianSearch:
         no_culprit: float | None = None,
         leak: float = 1.0,
     ) -> None:
-        self._space, self._testability, self._subspace, self._settings = (
-            space,
-            testability,
-            subspace,
-            settings,
-        )
+        self._testability, self._subspace, self._settings = testability, subspace, settings
         self._metric = settings.mode is Mode.METRIC
-        self._evidence = Evidence(space, testability, subspace, settings, no_culprit, leak)
-        self._state: tuple[tuple[int, Spans], SearchState] | None = None
-        tips = tuple(end for end in subspace.ends if end not in subspace.old)
-        self._failing, self._passing = (
-            (subspace.old, tips) if settings.fix else (tips, subspace.old)
+        self._evidence = evidence = Evidence(
+            space, testability, subspace, settings, no_culprit, leak
         )
+        self._openings = Openings(
+            space, testability, subspace, evidence, fix=settings.fix, metric=self._metric
+        )
+        self._conclusion = Conclusion(space, testability, settings, evidence, self._openings)
+        self.given_up, self.probabilities = (
+            self._conclusion.given_up,
+            self._conclusion.probabilities,
+        )
+        self._state: tuple[tuple[int, Spans], SearchState] | None = None
 
     def record(self, observation: Observation) -> None:
         self._evidence.record(observation)
 
-    def _unchecked(self) -> list[int]:
-        ends = self._subspace.ends
-        return [
-            end for end in ends if not self._evidence.runs[end] and self._testability.testable(end)
-        ]
-
-    def _closed(self) -> Spans:
-        return spans.merged([*self._testability.skipped, *self._evidence.spent()])
-
-    def _shortlist(self, costs: Costs) -> list[int]:
-        cells, subspace = self._evidence.cells, self._subspace
-        mass = self._evidence.posterior()[1][: len(cells.pieces)]
-        closed = self._closed()
-        allowed = spans.without(subspace.region, closed)
-        near = [*costs.built, subspace.region[-1][1] - 1]
-        if self._evidence.posterior()[0].scatter:
-            # An end may be odd by itself; its neighbours show whether the level is.
-            unrun = spans.without(allowed, spans.of(self._evidence.runs))
-            near += [unrun[0][0], unrun[-1][1] - 1] if unrun else []
-        for row in self._evidence.ranking()[:2]:
-            near += cells.leads(row)
-        points = {*cells.cuts(mass / mass.sum(), _QUANTILES, allowed)}
-        points.update(point for point in near if spans.holds(allowed, point))
-        points.update(p for p in (*subspace.old, *cells.columns) if not spans.holds(closed, p))
-        # Of equal points the first is taken, so put the least run first.
-        return sorted(points, key=lambda point: (self._evidence.runs[point], point))
-
-    def _silent_ends(self) -> list[int]:
-        """The ends that should fail, if none of them has yet."""
-        if self._metric or any(self._evidence.failures[end] for end in self._failing):
-            return []
-        return list(filter(self._testability.testable, self._failing))
-
     def choose(self, slots: int, running: Sequence[int], costs: Costs) -> list[int]:
-        chosen = [end for end in self._unchecked() if end not in running]
+        chosen = [end for end in self._openings.unchecked() if end not in running]
         chosen = [
             *chosen,
             *(point for point in self._evidence.to_repeat() if point not in running),
         ][:slots]
         # When giving up is near, the runs go where the user said that the failure is.
-        none = _discounted(self.no_culprit(), _CAUTION_OF_NONE) >= self._settings.confidence
-        doubtful = none if self._evidence.failures else len(self._evidence.lines) >= 16
-        # Hints would lead elsewhere, but the failure is learned from that end.
-        silent = self._silent_ends() if doubtful or self._subspace.prior else []
+        none = self._conclusion.nearly_none()
+        # Hints would lead elsewhere at once, but the failure is learned from that end.
+        unshown = self._subspace.prior or len(self._evidence.lines) >= 16
+        silent = (
+            self._openings.silent_ends() if (none if self._evidence.failures else unshown) else []
+        )
         # An answer that two points speak against waits for repeats of them.
-        against = self._against_one_step()
-        if against and (self._metric or self._ended(self._progress())):
+        against = self._conclusion.against_one_step()
+        if against and (self._metric or self._conclusion.ended(self._conclusion.progress())):
             silent = list(against)
         while silent and len(chosen) < slots:
             busy = [*running, *chosen]
             chosen.append(min(silent, key=lambda end: self._evidence.runs[end] + busy.count(end)))
-        points = self._shortlist(costs) if len(chosen) < slots else []
+        points = self._openings.shortlist(costs) if len(chosen) < slots else []
         if not points:
             return chosen
-        fit, mass = self._evidence.posterior()[0], self._evidence.on_trust()
+        fit, mass = self._evidence.posterior()[0], self._question()
         left = self._evidence.likeliest(0)[1]
         chances = self._testability.chances(points, left)
         shunned = chances.min() < 1 or self._subspace.prior
         if shunned and (dividing := self._all_that_is_left(points)):
             # However slim their chances: any other run would only repeat what is known.
             points, chances = dividing, self._testability.chances(dividing, left)
-        elif self._unproven():
-            duel = self._evidence.duel(self._lead()) > 0
-            mass = duel / duel.sum()
+            mass = self._evidence.on_trust()
         free, busy = slots - len(chosen), [*running, *chosen]
         return chosen + selection.pick(
             self._evidence.cells,
@@ -155,8 +102,13 @@ class BayesianSearch:
         )
 
     def matters(self, point: int) -> bool:
-        due = (*self._unchecked(), *self._silent_ends(), *self._evidence.to_repeat())
-        if point in (*due, *self._against_one_step()):
+        due = (
+            *self._openings.unchecked(),
+            *self._openings.silent_ends(),
+            *self._evidence.to_repeat(),
+        )
+        due += tuple(self._all_that_is_left([point]) if self._subspace.prior else ())
+        if point in (*due, *self._conclusion.against_one_step()):
             return True
         if self._evidence.scatter():
             # Any commit that has more to tell shows how far they differ.
@@ -164,223 +116,28 @@ class BayesianSearch:
         bits = selection.information(
             self._evidence.cells,
             self._evidence.posterior()[0],
-            self._evidence.on_trust(),
-            [point, *self._shortlist(Costs())],
+            self._question(),
+            [point, *self._openings.shortlist(Costs())],
         )
         return bool(bits[0] >= 0.02 * bits.max())
 
-    def _lead(self, ignoring: Spans = ()) -> list[int]:
-        """The likeliest piece, and those that no run has told from it."""
-        return self._evidence.cells.alike(self._evidence.ranking()[0], ignoring)
-
-    def _proof(self, rows: Sequence[int]) -> float:
-        """The most confidence that hints can give these pieces."""
-        return (
-            self._stated(float(self._evidence.duel(rows).take(rows).sum()))
-            if self._subspace.prior
-            else 1.0
-        )
-
-    def _unproven(self) -> bool:
-        """Whether the leader would be named, but for a rival that only the hints hold down."""
-        if not self._subspace.prior:
-            return False
-        rows = self._lead()
-        hinted = self._stated(float(self._evidence.on_trust()[rows].sum()))
-        return hinted >= self._settings.confidence > self._proof(rows)
+    def _question(self) -> Floats:
+        """The rows' probabilities, among which the next runs are to decide."""
+        if not self._conclusion.unproven():
+            return self._evidence.on_trust()
+        duel = self._evidence.duel(self._conclusion.lead()) > 0
+        return np.asarray(duel / duel.sum())
 
     def _all_that_is_left(self, points: Sequence[int]) -> list[int]:
         """If the change is surely in one cell, the points that would divide it."""
-        rows = self._lead(self._testability.skipped)
-        if self._stated(float(self._evidence.on_trust()[rows].sum())) < self._settings.confidence:
+        rows = self._conclusion.lead(self._testability.skipped)
+        if (
+            self._conclusion.stated(float(self._evidence.on_trust()[rows].sum()))
+            < self._settings.confidence
+        ):
             return []
         cell = spans.merged(self._evidence.cells.pieces[row] for row in rows)
-        return self._dividing(cell, [*points, *self._middles(cell)])
-
-    def _dividing(self, cell: Spans, points: Sequence[int]) -> list[int]:
-        ancestors = self._space.ancestors
-        return [
-            p for p in dict.fromkeys(points) if spans.both(cell, ancestors(p)) not in ((), cell)
-        ]
-
-    def _middles(self, cell: Spans) -> list[int]:
-        size = spans.count(cell)
-        allowed = spans.without(self._subspace.region, self._testability.skipped)
-        mass = np.array([(high - low) / size for low, high in cell])
-        return self._space.cuts(cell, mass, np.array([0.5]), allowed)
-
-    def _runs_to_go(self, lead: float) -> int:
-        fit, mass = self._evidence.posterior()
-        pieces = mass[: len(self._evidence.cells.pieces)]
-        pieces = pieces / pieces.sum()
-        doubt = -float(pieces @ (self._evidence.cells.log_leads + np.log(pieces))) / math.log(2)
-        confidence = self._settings.confidence
-        proof = math.log2(min(max(1 - lead, 1 - confidence), 0.5) / (1 - confidence))
-        old, new = (mass[:-1] @ fit.mean(table)[:-1] for table in (fit.old, fit.new))
-        sides = np.array([old, new]) / mass[:-1].sum()
-        rate = selection.entropy(sides.mean(keepdims=True))[0] - selection.entropy(sides).mean()
-        return max(math.ceil((doubt + proof) / max(float(rate), 0.01)), 1)
-
-    def _progress(self) -> SearchState:
-        mass = self._evidence.posterior()[1]
-        listed, left = self._evidence.likeliest(_LISTED)
-        ranked = tuple(map(Candidate, listed, self.probabilities(listed)))
-        state = SearchState(
-            confidence=ranked[0].probability,
-            candidates=ranked,
-            left=left,
-            no_culprit=float(mass[-1]),
-            runs_to_go=self._runs_to_go(ranked[0].probability),
-        )
-        if not self._evidence.lines:
-            return state
-        old, new, noise = self._evidence.learned(
-            int(mass.argmax()) if mass[-1] > 0.9 else self._evidence.ranking()[0]
-        )
-        if scatter := self._evidence.scatter():
-            state, noise = (
-                replace(state, scatter=scatter.between),
-                scatter.within * self._evidence.varies(),
-            )
-        return replace(state, old=old, new=new, noise=noise)
-
-    def _found(self, state: SearchState, ignoring: Spans = ()) -> SearchState | None:
-        cells, mass = self._evidence.cells, self._evidence.posterior()[1]
-        rows = self._lead(ignoring)
-        if rows[0] in self._evidence.unseen():
-            if not (
-                self._metric
-                or self._evidence.failures
-                or len(self._evidence.lines) >= _BEFORE_TRUST
-            ):
-                return None
-            mass = self._evidence.on_trust()
-        confidence = min(self._stated(float(mass[rows].sum())), self._proof(rows))
-        if confidence < self._settings.confidence:
-            return None
-        cell = spans.merged(cells.pieces[row] for row in rows)
-        size = spans.count(cell)
-        if size > 1 and self._dividing(cell, self._middles(cell)):
-            return None
-        old, new, _ = self._evidence.learned(rows[0])
-        before, after = (self._evidence.label, None) if old > new else (None, self._evidence.label)
-        hidden = tuple(islice(spans.members(cell), MAX_RANKED)) if size > 1 else ()
-        change = Change(cell[-1][1] - 1, confidence, before, after, old, new, hidden)
-        state = replace(state, confidence=confidence, changes=(change,), left=size)
-        if not hidden:
-            return replace(state, outcome=Outcome.FOUND)
-        ranked = tuple(Candidate(point, confidence * (1 / size)) for point in hidden)
-        return replace(state, outcome=Outcome.AMBIGUOUS, reason=Reason.SKIPS, candidates=ranked)
-
-    def _not_reproduced(self, state: SearchState) -> SearchState | None:
-        wanted, mass = self._settings.confidence, self._evidence.posterior()[1]
-        ended = replace(state, outcome=Outcome.NOT_REPRODUCED, candidates=(), left=0)
-        silent = self._silent_ends()
-        if self._evidence.unseen() and not silent:
-            return None
-        if not self._metric and not self._evidence.failures:
-            passes = (
-                sum(self._evidence.runs[end] for end in silent)
-                if silent
-                else len(self._evidence.lines)
-            )
-            if (1 - _RAREST) ** passes > 1 - wanted:
-                return None
-            return replace(
-                ended,
-                reason=Reason.NEVER_FAILED,
-                points=tuple(silent),
-                confidence=wanted,
-                ruled_out=1 - (1 - wanted) ** (1 / passes) if silent else None,
-            )
-        ends = mass[len(self._evidence.cells.pieces) : -1]
-        if self._stated(float(ends.sum())) >= wanted:
-            suspects = zip(self._evidence.cells.suspect_ends, ends / ends.max(), strict=True)
-            points = tuple(end for end, share in suspects if share > 0.1)
-            confidence = self._stated(float(ends.sum()))
-            return replace(
-                ended, reason=Reason.OLD_END_CHANGED, points=points, confidence=confidence
-            )
-        confidence = _discounted(float(mass[-1]), _CAUTION_OF_NONE)
-        if confidence < wanted:
-            return None
-        failed = tuple(end for end in self._passing if self._evidence.failures[end])
-        if failed and silent:
-            # Before saying that the ends are swapped, see that the silence is more than luck.
-            rate = sum(self._evidence.failures[e] for e in failed) / (
-                sum(self._evidence.runs[e] for e in failed) + 1
-            )
-            if (1 - max(rate, _RAREST)) ** sum(
-                self._evidence.runs[end] for end in silent
-            ) > 1 - wanted:
-                return None
-        reason = Reason.SWAPPED if failed and silent else Reason.ALIKE
-        return replace(ended, reason=reason, points=failed, confidence=confidence)
-
-    def _against_one_step(self) -> tuple[int, ...]:
-        """A point that has the change and a later one that lacks it, if no point ever varied.
-
-        Chance would explain them, but so would a seed, which makes every repeat an echo.
-        """
-        states, settings = self._evidence.states, self._settings
-        if settings.every_change or any(len(seen) > 1 for seen in states.values()):
-            return ()
-        before = states.get(self._subspace.old[0]) if self._metric else {settings.fix}
-        changed = [p for p, seen in states.items() if p >= 0 and seen != before]
-        pairs = [
-            (point, later)
-            for later, seen in states.items()
-            if seen == before
-            for point in changed
-            if spans.holds(self._space.ancestors(later), point)
-            and all(map(self._testability.testable, (point, later)))
-        ]
-        return max(pairs, key=lambda pair: min(self._evidence.runs[p] for p in pair), default=())
-
-    def _exhausted(self) -> bool:
-        """Whether commits differ so that no further run would single one out."""
-        if not self._evidence.spent() or self._evidence.to_repeat():
-            return False
-        cells, closed = self._evidence.cells, self._closed()
-        open_ = spans.without(self._subspace.region, closed)
-        if len(self._evidence.runs) >= _MOST_COMMITS + 2 * cells.log_size or not self._shortlist(
-            Costs()
-        ):
-            return True
-        suspects = [cells.pieces[row] for row in self._evidence.plausible()]
-        parents = spans.of(p for low, _ in suspects for p in self._space.parents(low))
-        deciding = spans.both(spans.merged([*suspects, *parents]), open_)
-        # Commits further off only sharpen the levels and the noise, which may yet tip a near thing.
-        mass = self._evidence.posterior()[1][:-1]
-        near = mass.max() / mass.sum() > self._settings.confidence - 0.15
-        return len(self._evidence.runs) >= _ENOUGH_COMMITS * (1 + near) and not deciding
-
-    def given_up(self, reason: Reason, points: tuple[int, ...] = ()) -> SearchState:
-        """No answer, and every candidate that the runs leave room for."""
-        rows = (
-            self._evidence.plausible(0.9995)
-            if reason is Reason.SCATTER
-            else self._evidence.ranking()
-        )
-        pieces = [self._evidence.cells.pieces[row] for row in rows]
-        listed = list(islice(chain.from_iterable(range(*piece) for piece in pieces), MAX_RANKED))
-        left = sum(high - low for low, high in pieces)
-        chances = (
-            self.probabilities(listed) if reason is Reason.SCATTER else [1 / left] * len(listed)
-        )
-        return replace(
-            self._progress(),
-            outcome=Outcome.INCONCLUSIVE,
-            reason=reason,
-            points=points,
-            confidence=chances[0],
-            candidates=tuple(map(Candidate, listed, chances)),
-            left=left,
-            runs_to_go=0,
-        )
-
-    def _stated(self, probability: float) -> float:
-        return _discounted(probability, _CAUTION[self._settings.mode])
+        return self._openings.dividing(cell, [*points, *self._openings.middles(cell)])
 
     def no_culprit(self) -> float:
         return float(self._evidence.posterior()[1][-1])
@@ -399,41 +156,12 @@ class BayesianSearch:
         # Skips recorded elsewhere may end the search, so they are part of the key.
         key = len(self._evidence.lines), self._testability.skipped
         if self._state is None or self._state[0] != key:
-            self._state = key, self._judge()
+            self._state = key, self._conclusion.judge()
         return self._state[1]
-
-    def _ended(self, state: SearchState) -> SearchState | None:
-        ended = self._found(state) or self._not_reproduced(state)
-        if not ended and self._testability.skipped:
-            # A point that was run and then broke for good can never finish what it began to tell.
-            ended = self._found(state, ignoring=self._testability.skipped)
-        return ended
-
-    def _judge(self) -> SearchState:
-        state = self._progress()
-        if self._unchecked():
-            return state
-        ended = self._ended(state)
-        against = self._against_one_step()
-        if against and not (ended and ended.outcome is Outcome.NOT_REPRODUCED):
-            steady = min(self._evidence.runs[point] for point in against) >= STEADY
-            return self.given_up(Reason.CONTRADICTION, against) if steady else state
-        # With noise between commits the ends do differ, so "alike" would be untrue.
-        alike = ended and ended.reason is Reason.ALIKE
-        if (alike and self._evidence.scatter()) or (not ended and self._exhausted()):
-            return self.given_up(Reason.SCATTER)
-        if ended:
-            return replace(ended, runs_to_go=0)
-        if self._testability.skipped and not self._shortlist(Costs()):
-            return replace(state, outcome=Outcome.INCONCLUSIVE, reason=Reason.UNTESTABLE)
-        return state
-
-    def probabilities(self, points: Sequence[int]) -> list[float]:
-        return list(map(self._stated, self._evidence.chances(points)))
 
     def passes(self, failures: int, passes: int) -> bool:
         """Whether these results alone put a point on the side that should pass."""
-        chance = self._stated(self._evidence.for_passing(failures, passes))
+        chance = self._conclusion.stated(self._evidence.for_passing(failures, passes))
         return chance >= self._settings.confidence
 
     def ends_alike(self) -> bool:

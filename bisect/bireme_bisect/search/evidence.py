@@ -47,7 +47,7 @@ class Evidence:
         no_culprit: float | None,
         leak: float,
     ) -> None:
-        self._testability, self._subspace, self._settings = testability, subspace, settings
+        self._testability, self.subspace, self._settings = testability, subspace, settings
         self._metric = settings.mode is Mode.METRIC
         usual = _NO_CULPRIT_IF_GUESSED if settings.guessed_end else _NO_CULPRIT[settings.mode]
         self._no_culprit = no_culprit or usual
@@ -168,9 +168,9 @@ class Evidence:
         """The pieces where a change may hide, as no point on one side of them could be run."""
         inside = self.cells.inside[:, : len(self.cells.pieces)]
         hides = np.zeros(inside.shape[1], bool)
-        if not any(map(self._testability.testable, self._subspace.old)):
+        if not any(map(self._testability.testable, self.subspace.old)):
             hides |= inside.all(axis=0)
-        if not self._testability.testable(self._subspace.region[-1][1] - 1):
+        if not self._testability.testable(self.subspace.region[-1][1] - 1):
             hides |= ~inside.any(axis=0)
         fits = self.posterior()[0].evidence[: len(hides)] > -3
         return [int(row) for row in np.flatnonzero(hides & fits)]

@@ -87,6 +87,20 @@ def test_however_sure_the_hints_are_a_parent_has_to_pass_often():
     assert sum(o.point == 98 for o in search.observations) > 7
 
 
+def test_a_run_that_is_chosen_for_the_proof_is_not_cancelled():
+    rng, search = random.Random(0), Search(Line(257), prior=aimed_at(99, 256))
+
+    def run(point):
+        return result(point, point >= 99 and rng.random() < 0.4)
+
+    while not search.state().outcome:
+        (point,) = search.choose()
+        assert search.matters(point)
+        assert search.state().confidence < 0.95
+        search.record(run(point))
+    assert culprits(search) == [99]
+
+
 def test_known_results_never_settle_an_answer_that_our_runs_deny():
     line = Line(65)
     prior = known(line, [result(point, point >= 40) for point in range(64)] * 50)

@@ -1,7 +1,6 @@
 """The curves of a metric at a culprit and just before it, and where they part."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,9 +14,6 @@ from bireme.views.reports.frame import BOTTOM, TOP, Frame, Line, broken_legend
 from bireme.views.reports.parting import Parting, find_parting
 from bireme.views.reports.whole_curves import REPLICAS, WholeCurve, aligned, read_curve
 from bireme_bisect.bisection.result import BisectResult, Culprit, Run
-from bireme_bisect.git.history import real_parents
-from bireme_bisect.git.repository import discover
-from bireme_jobs.errors import BiremeError
 from bireme_jobs.wording import counted
 from bireme_launcher.store.entry import Entry
 
@@ -65,22 +61,13 @@ def _just_before(result: BisectResult, culprit: Culprit, ran: set[str]) -> tuple
     """What the culprit is compared with, and the words that go before its name."""
     if culprit.previous in ran and culprit.previous is not None:
         return culprit.previous, ""
-    for parent in _parents(result.repo, culprit.commit):
+    for parent in culprit.details.parents if culprit.details else ():
         if parent in ran:
             return parent, "its parent "
     order = sorted(result.points, key=lambda point: point.position)
     earlier = itertools.takewhile(lambda p: p.at != (culprit.commit or culprit.value), order)
     nearest = [point.at for point in earlier if point.at in ran][-1:]
     return (nearest[0], "the earlier " + "commit " * (not result.key)) if nearest else None
-
-
-def _parents(repo: str | None, commit: str | None) -> tuple[str, ...]:
-    """A report outlives its repository, and fetches nothing."""
-    try:
-        repository = discover(repo) if repo and os.path.isdir(repo) else None
-        return real_parents(repository, commit) if repository and commit else ()
-    except (BiremeError, OSError):
-        return ()
 
 
 def _side(entry: Entry, metric: str, name: str, runs: Sequence[Run]) -> _Side:
