@@ -205,6 +205,17 @@ def test_a_metric_may_have_any_scale(level, step):
     assert state.noise / abs(step) == pytest.approx(0.25, abs=0.12)
 
 
+@pytest.mark.parametrize("confidence", [0.9, 0.95])
+def test_the_noise_between_two_runs_is_no_step(confidence):
+    blamed = 0
+    for seed in range(20):
+        rng, search = random.Random(seed), Search(Line(2), Settings(Mode.METRIC, confidence))
+        while not search.state().outcome and len(search.observations) < 8:
+            search.record(value(search.choose()[0], rng.gauss(0, 1)))
+        blamed += len(culprits(search))
+    assert blamed <= 2
+
+
 @pytest.mark.parametrize(
     ("old", "new", "budget"),
     [

@@ -60,7 +60,7 @@ def test_a_bisect_by_a_window_reports_the_step_at_which_the_curves_part(bireme, 
     assert f"at {commits[2][:7]} and at its parent {commits[1][:7]} part at step 15,000." in text
     assert "they part at step 15,000</text>" in (tmp_path / "a.html").read_text()
     shutil.rmtree(repo)
-    assert f"the earlier commit {commits[1][:7]} part at step 15,000." in markdown()
+    assert f"its parent {commits[1][:7]} part at step 15,000." in markdown()
     shutil.rmtree(Path(found["folder"], "runs"))
     assert "The curves" not in markdown()
 
