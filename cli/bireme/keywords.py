@@ -1,5 +1,6 @@
 """Declared options as the keyword arguments of a function."""
 
+import datetime
 import functools
 import inspect
 import os
@@ -65,6 +66,8 @@ def several(value: Path | Sequence[Path]) -> tuple[str, ...]:
 def _field(option: Option, value: Any) -> object:
     from bireme_jobs.units import parse_duration
 
+    if isinstance(value, datetime.date):
+        value = str(value.replace(microsecond=0) if isinstance(value, datetime.datetime) else value)
     if option.several:
         return several(value)
     if option.kind == "duration" and isinstance(value, str):

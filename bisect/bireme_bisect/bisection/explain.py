@@ -11,6 +11,7 @@ from bireme_bisect.bisection.result import BisectOutcome, BisectResult
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import never_started
 from bireme_bisect.git.history import Ends
+from bireme_bisect.git.repository import UNSHALLOW
 from bireme_bisect.search import Outcome, Reason, Verdict
 from bireme_bisect.spaces.space import SearchSpace, old_side
 from bireme_jobs.units import format_duration
@@ -94,7 +95,10 @@ class Explainer:
         return next((f" ({run.description.rstrip('.')})" for run in runs), "")
 
     def _may_be_older(self) -> Answer:
-        ends = self._hypotheses.untested(old_side(self._space))
+        ends, rules = self._hypotheses.untested(old_side(self._space)), self._hypotheses.rules
+        runs = (j.trial for j in self._judged if j.trial.at in ends)
+        lacking = next((run for run in runs if never_started(run, rules)), None)
+        hint = self._missing(lacking) if lacking else self._further_back()
         return Answer(
             "inconclusive",
             "untestable_end",
@@ -102,7 +106,15 @@ class Explainer:
             f"{self._why_untested(ends)}, "
             f"and no testable {self._things} after it show that it is {self._old}. "
             "The change is among the candidates, or older than the range.",
-            f"Give an older {self._old} end that can be tested.",
+            hint or f"Give an older {self._old} end that can be tested.",
+        )
+
+    def _further_back(self) -> str | None:
+        """What to do once a walk back has come to the end of a shallow clone."""
+        commits = self._space.commits
+        at_its_end = commits and self._options.walks_back and not commits.older
+        return (
+            UNSHALLOW if commits and at_its_end and commits.repository.shallow_commits() else None
         )
 
     def _at_the_new_end(self) -> Answer:
@@ -228,7 +240,7 @@ class Explainer:
             return (
                 f"Both ends behave alike: {old} and {new} both fail{how}, "
                 f"with: {failed.description}",
-                self._missing(failed),
+                self._further_back() or self._missing(failed),
             )
         passes = sum(j.trial.at in self._hypotheses.rules.failing for j in self._judged)
         ruled_out = ""

@@ -222,9 +222,8 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     def learn(self, ended: Sequence[Trial]) -> None:
         self._trials = settled([*self._trials, *ended])
-        trials = self._interview.answered(self._trials) if self._interview else self._trials
         while True:
-            self._audit.update(trials)
+            self._audit.update(self._judged)
             self._hypotheses.update(self._audit.evidence)
             guess = next_guess(self._space, self._hypotheses)
             if not (guess and self._space.include([guess])):
@@ -245,6 +244,10 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             self.learn(())
         return True
 
+    @property
+    def _judged(self) -> list[Trial]:
+        return self._interview.answered(self._trials) if self._interview else self._trials
+
     def _culprits(self) -> dict[str, tuple[str, ...]]:
         """Those that the search has concluded on, each with what lies just before it."""
         space, hypotheses = self._space, self._hypotheses
@@ -252,8 +255,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             hypotheses.state.changes if hypotheses.done and not hypotheses.leader.blocked else ()
         )
         return {
-            space.name(c.point): tuple(map(space.name, space.order.parents(c.point)))
-            or space.old_ends
+            space.name(c.point): tuple(map(space.name, c.parents(space.order))) or space.old_ends
             for c in found
         }
 
@@ -309,10 +311,11 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
 
     def _summarise(self, state: BisectState, status: Status[Choice]) -> BisectResult:
         result = self._summariser.summarise(
-            self._hypotheses, self._trials, self._audit.evidence, state, status.limit, self._settled
+            self._hypotheses, self._judged, self._audit.evidence, state, status.limit, self._settled
         )
         result = replace(
             result,
+            runs=sum(trial.counts for trial in self._trials),
             seconds=status.seconds,
             running=tuple(choice.at for choice in status.running),
             waiting_for=status.waiting_for,

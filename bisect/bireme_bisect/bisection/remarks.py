@@ -39,6 +39,8 @@ class Remarks:
         if commits and self._options.walks_back:
             end = self._short(commits.ends.old[0])
             oldest = "" if commits.older else ", where the history starts"
+            if oldest and commits.repository.shallow_commits():
+                oldest = ", which is all that this shallow clone allows"
             yield f"No good commit was given, so the search went back as far as {end}{oldest}."
         if not self._options.cut_short:
             return

@@ -31,6 +31,7 @@ _NOT_CODE = re.compile(
 _NAME = re.compile(r"[A-Za-z_]\w{2,60}", re.ASCII)
 _PART = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
 _FILE = re.compile(r"[\w+-]{1,100}\.\w{1,8}")
+_EVERY_FAILURE = "Traceback (most recent call last): File line <module> Error Exited with code"
 _SHOWN = 3
 
 
@@ -90,7 +91,10 @@ def _words(text: str) -> set[str]:
 
 
 def measure(changes: Iterable[Changed], clues: Clues) -> list[Sign]:
-    printed, files = _words(clues.printed), set(_FILE.findall(clues.printed))
+    printed, files = (
+        _words(clues.printed) - _words(_EVERY_FAILURE),
+        set(_FILE.findall(clues.printed)),
+    )
     # A submodule counts as loaded if a file in it is.
     loaded = {*clues.loaded}
     folders = loaded

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
@@ -81,17 +82,21 @@ def guesses(repository: Repository, new: str, paths: Sequence[str], prefix: str)
     """Ever older commits on the first-parent line of `new`, the last being its start."""
     git = repository.git
     line = git.run("rev-list", "--first-parent", new, "--").split()
+    shallow = repository.shallow_commits()
+
+    def is_cut(old: str) -> bool:
+        """A branch that was merged since may reach further back than a shallow clone does."""
+        return not shallow.isdisjoint(git.run("rev-list", new, f"^{old}", "--").split())
+
+    line = line[: bisect_left(line, True, key=is_cut)] if shallow else line
     specs = [from_top(path, prefix) for path in paths]
-    steps = git.run("rev-list", "--first-parent", new, "--", *specs).split() if paths else line
+    touching = (
+        {*git.run("rev-list", "--first-parent", new, "--", *specs).split()} if paths else None
+    )
+    steps = [commit for commit in line if touching is None or commit in touching]
     places = takewhile(lambda place: place < len(steps), (GROWTH**n for n in count(1)))
     found = list(dict.fromkeys([*(steps[place] for place in places), line[-1]]))
-    shallow = repository.shallow_commits()
-    # A branch that was merged since may reach further back than a shallow clone does.
-    while (
-        shallow and found and shallow & {*git.run("rev-list", new, f"^{found[-1]}", "--").split()}
-    ):
-        found.pop()
-    if found in ([], [new]):
+    if found == [new]:
         raise InputError(
             f"There is no commit before {new[:7]} in which to look for a good one.",
             UNSHALLOW if shallow else "Name a later commit with --bad.",

@@ -33,7 +33,7 @@ _CAUTION_OF_NONE = 4.0
 """Giving up is held to higher odds, as it is a risk run at every step of a long search."""
 _RAREST = 0.0296
 """The failure rate to rule out before giving up: 100 passes, at 95% confidence."""
-_FEWEST_VALUES = 4
+FEWEST_VALUES = 4
 """Any two values of a noisy metric look like a clean step, and three often do."""
 _LISTED = 100
 _ENOUGH_COMMITS, _MOST_COMMITS = 24, 100
@@ -119,7 +119,7 @@ class Conclusion:
 
     def _found(self, state: SearchState, ignoring: Spans = ()) -> SearchState | None:
         cells, mass = self._evidence.cells, self._evidence.posterior()[1]
-        if self._metric and len(self._evidence.lines) < _FEWEST_VALUES:
+        if self._metric and len(self._evidence.lines) < FEWEST_VALUES:
             return None
         rows = self.lead(ignoring)
         if rows[0] in self._evidence.unseen():

@@ -59,14 +59,14 @@ def deciding(space: Space, testability: Testability, change: Change, *, fix: boo
     They are the culprit's parents, or a fix itself. One that cannot be tested was cleared by the
     nearest points that contain it.
     """
-    cell = change.candidates or (change.point,)
-    sides = {change.point} if fix else {p for point in cell for p in space.parents(point)} - {*cell}
+    first = min(change.candidates, default=change.point)
+    sides = {change.point} if fix else {*change.parents(space)}
 
     def contains(point: int, other: int) -> bool:
         return spans.holds(space.ancestors(point), other)
 
     points = set(filter(testability.testable, sides))
     for side in sides - points:
-        later = [p for p in testability.told if contains(p, side) and contains(p, cell[0]) == fix]
+        later = [p for p in testability.told if contains(p, side) and contains(p, first) == fix]
         points.update(p for p in later if not any(o != p and contains(p, o) for o in later))
     return sorted(points) if sides else list(range(OLD_END, -space.old_ends - 1, -1))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from bireme_bisect.search.spaces import Space
 from bireme_jobs.backports import StrEnum
 
 OLD_END = -1
@@ -127,6 +128,12 @@ class Change:
     new: float | None = None
     candidates: tuple[int, ...] = ()
     """Where skips hide the exact point: all that it could be. `confidence` is then theirs."""
+
+    def parents(self, space: Space) -> list[int]:
+        """The candidates just before it, or before all that it could be."""
+        cell = self.candidates or (self.point,)
+        parents = dict.fromkeys(parent for point in cell for parent in space.parents(point))
+        return [parent for parent in parents if parent not in cell]
 
 
 @dataclass(frozen=True)

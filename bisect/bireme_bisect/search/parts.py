@@ -10,6 +10,7 @@ import numpy as np
 from bireme_bisect.search import spans
 from bireme_bisect.search.bayesian import BayesianSearch
 from bireme_bisect.search.cells import Cells, Subspace
+from bireme_bisect.search.conclusion import FEWEST_VALUES
 from bireme_bisect.search.model import Change, Hint, Mode, Observation, Settings, Verdict
 from bireme_bisect.search.scatter import Commits
 from bireme_bisect.search.spaces import Space
@@ -149,6 +150,9 @@ def hints(
     out, least = [], least_step(space, observations)
     for hunt in hunts:
         hunt.catch_up(runs)
+        values = sum(o.value is not None and hunt.part.holds(o.point) for o in runs)
+        if hunt.label is None and 0 < values < FEWEST_VALUES:
+            continue
         if hunt.method.no_culprit() < 0.4 and hunt.method.step() >= least:
             out.append(Hint(hunt.label, hunt.method.suspect()))
     return tuple(out)

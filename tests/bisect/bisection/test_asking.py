@@ -37,6 +37,7 @@ def test_the_person_sees_each_run_and_overrules_its_exit_code(bireme, history, s
 def test_a_run_that_was_not_judged_is_asked_about_again_and_not_repeated(bireme, history):
     first = bireme(*FLAGS, "--", "sh t", cwd=history.path, input="what?\nbad\n", code=130).json
     assert (first["runs"], len(first["history"])) == (2, 1)
+    assert not first["set_aside"]
     process = bireme.start("resume", first["id"], "--json", stdin=subprocess.PIPE)
     assert f"Run {first['id']}.2 of {history['c0'][:7]} c0" in until_asked(process)
     process.send_signal(signal.SIGINT)

@@ -296,3 +296,12 @@ def test_the_users_own_untracked_build_is_never_the_one_tested(bisect, repo):
     assert commits(result) == [repo["c3"]]
     assert result["builds"] < result["runs"]
     assert {run["verdict"] for run in result["history"] if run["at"] == repo["c3"]} == {"fail"}
+
+
+@pytest.mark.parametrize("skipped", ["c4", "c5"])
+def test_a_skip_beside_the_change_is_not_put_down_to_an_untracked_script(bisect, repo, skipped):
+    repo.line(9, lambda i: {"code": str(int(i >= 5))})
+    repo.write({"check.sh": "exit $(cat code)"})
+    flags = ("--good", "c0", "--bad", "main", "--deterministic", "--skip", skipped)
+    result = bisect(*flags, "--", "sh check.sh", code=1)
+    assert result["outcome"] == "ambiguous" and repo["c5"] in result["candidates"]

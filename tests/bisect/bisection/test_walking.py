@@ -4,6 +4,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from bireme.keywords import fields_for
+from bireme_bisect.bisection.options import Options
 from bireme_bisect.git.dates import moment, resolve_end
 from bireme_bisect.git.repository import discover
 from bireme_jobs.errors import InputError
@@ -55,6 +57,30 @@ def test_a_failure_as_old_as_the_history_blames_nothing(bisect, repo):
     assert "no commit before" in bisect("--bad", "c0", "--", "true", code=2)["error"]["message"]
 
 
+def test_a_shallow_clone_is_walked_as_far_as_it_is_whole(bisect, repo, tmp_path):
+    parents = {f"c{i}": [f"c{i - 1}"] if i else [] for i in range(30)}
+    # The merge at c22 brings a branch that starts below the clone's depth.
+    parents = {
+        **dict(list(parents.items())[:22]),
+        "side": ["c2"],
+        **parents,
+        "c22": ["c21", "side"],
+    }
+    repo.graph(parents, lambda name: {"name": name})
+    clone = tmp_path / "clone"
+    repo.git("clone", "-q", "--depth=9", f"file://{repo.path}", str(clone))
+    result = bisect(*EXACT, "--", "false", cwd=clone, code=1)
+    assert result["old_ends"] == [repo["c22"]]
+    assert "shallow clone" in result["notes"][0] and "--unshallow" in result["hint"]
+
+
+def test_a_test_that_old_commits_lack_is_to_be_pinned(bisect, repo):
+    repo.line(8, lambda i: {"t": "exit 1"} if i > 5 else {})
+    result = bisect(*EXACT, "--", "sh t", code=1)
+    assert (result["reason"], result["culprits"]) == ("untestable_end", [])
+    assert "--pin" in result["hint"]
+
+
 NOW = datetime(2026, 3, 15, 12)
 
 
@@ -94,3 +120,10 @@ def test_a_date_is_the_commit_at_which_the_main_line_stood(bisect, repo):
     ):
         with pytest.raises(InputError, match=said):
             resolve_end(repository, text, "--good")
+
+
+def test_python_may_give_a_date_as_one():
+    when = datetime(2026, 3, 1, 9, 5, 7, 123, timezone.utc)
+    fields = fields_for(Options, {"good": when.date(), "bad": when})
+    assert moment(fields["good"][0], NOW).date() == when.date()
+    assert moment(fields["bad"], NOW) == when.replace(microsecond=0)

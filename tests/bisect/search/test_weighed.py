@@ -4,6 +4,7 @@ import math
 import random
 import statistics
 
+import numpy as np
 import pytest
 
 from bireme_bisect.search import (
@@ -18,6 +19,7 @@ from bireme_bisect.search import (
     Settings,
     Verdict,
 )
+from bireme_bisect.search.prior import blend
 from support.worlds import (
     ancestry,
     culprits,
@@ -203,6 +205,13 @@ def test_a_metric_may_have_any_scale(level, step):
     assert culprits(search) == [99]
     assert (state.new - state.old) / step == pytest.approx(1, abs=0.3)
     assert state.noise / abs(step) == pytest.approx(0.25, abs=0.12)
+
+
+def test_two_values_on_one_side_are_no_hint_of_a_second_step():
+    runs = [(28, 1.601), (-1, 1.018), (6, 1.591), (5, 1.003)]
+    prior = blend(29, suspects=np.arange(29) == 6)
+    search = Search(Line(30), METRIC, [value(*run) for run in runs], prior=prior)
+    assert (culprits(search), search.hints()) == ([6], ())
 
 
 @pytest.mark.parametrize("confidence", [0.9, 0.95])

@@ -58,8 +58,14 @@ class TracedRuns:
         return set().union(*map(Isolator.inside_reads, traces))
 
     def sides(self, culprit: str) -> tuple[Sequence[str], Sequence[str]]:
-        """Of a culprit and its parents, those that fail and those that pass."""
-        parents = self.culprits[culprit]
+        """Of a culprit and its parents, those that fail and those that pass.
+
+        None, if one side gave no result: what it would have read is not known.
+        """
+        tested = {trial.at for trial in self.trials if trial.state != "untestable"}
+        parents = [parent for parent in self.culprits[culprit] if parent in tested]
+        if not parents or culprit not in tested:
+            return (), ()
         return (parents, [culprit]) if self.request.options.fix else ([culprit], parents)
 
     def made_afresh(self, paths: Iterable[str], commits: Iterable[str]) -> set[str]:

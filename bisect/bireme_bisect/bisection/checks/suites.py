@@ -106,7 +106,8 @@ def _about_namesakes(judged: Sequence[Judged], target: Target | None) -> Iterato
 def _about_runs(
     judged: Sequence[Judged], tallies: dict[int, Tally], rules: Rules, result: BisectResult
 ) -> Iterator[str]:
-    passes = [j for j in judged if j.verdict is Verdict.PASS]
+    # A run that was cut short leaves no report, and no answer rests on it.
+    passes = [j for j in judged if j.verdict is Verdict.PASS and not j.trial.cut]
     counted = [tallies.get(j.trial.number) for j in judged if j.verdict in _TOLD]
     if problem := next((count.problem for count in counted if count and count.problem), None):
         yield f"Not every run's tests are known: {problem}."
