@@ -209,7 +209,7 @@ def test_a_metric_may_have_any_scale(level, step):
 
 def test_two_values_on_one_side_are_no_hint_of_a_second_step():
     runs = [(28, 1.601), (-1, 1.018), (6, 1.591), (5, 1.003)]
-    prior = blend(29, suspects=np.arange(29) == 6)
+    prior = blend(29, 30.0 * (np.arange(29) == 6))
     search = Search(Line(30), METRIC, [value(*run) for run in runs], prior=prior)
     assert (culprits(search), search.hints()) == ([6], ())
 
