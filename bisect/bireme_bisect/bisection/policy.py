@@ -75,7 +75,6 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._options = self._request.options
         self.max_runs, self.max_time = self._session.max_runs, self._session.max_time
         self._slots = self._session.jobs
-        self._warnings: list[str] = []
         self._trials = journal.trials()
         space.include(trial.at for trial in self._trials)
         self._interview = Interview(journal, space, asker) if self._options.ask else None
@@ -86,6 +85,7 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._pending: list[Hearing] = []
         self._hopeless = False
         self.learn(())
+        self._warnings = list(self._steering.warnings())
         self._summariser = Summariser(
             journal.entry, self._request, space, self._session, self._steering
         )

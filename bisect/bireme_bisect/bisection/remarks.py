@@ -107,8 +107,6 @@ class Remarks:
         commits, failure = self._request.commits, self._result.failure
         if commits and commits.ends.unrelated:
             warnings.append("The ends have no history in common.")
-        if self._options.suspect and not self._options.priors:
-            warnings.append("--suspect was not used, since --no-priors turns it off.")
         if self._state.outcome and not self._hypotheses.leader.blocked:
             warnings += self._ends_on_trust()
         sought = [j.trial for j in self._judged if j.verdict is Verdict.FAIL]

@@ -150,6 +150,14 @@ class Steering:
         without, within = (f"{failed[side]:,} of {runs[side]:,}" for side in (False, True))
         yield f"of the known runs, {without} failed without it and {within} with it"
 
+    def warnings(self) -> Iterator[str]:
+        """These are shown at the start, since the work may take hours."""
+        if self._options.suspect and not self._options.priors:
+            yield "--suspect is not used, since --no-priors turns it off."
+        used = self._results or self.doubted
+        if self._options.known and not used and not self._options.walks_back:
+            yield "--known: none of the results is of a commit in the range."
+
     def notes(self) -> Iterator[str]:
         if self._options.known:
             total = len(self._known.results) + self._known.absent

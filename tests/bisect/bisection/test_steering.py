@@ -42,6 +42,13 @@ def test_known_results_steer_and_those_outside_the_range_are_counted(
     assert (commits(again), again["runs"]) == ([history["c41"]], 4)
 
 
+def test_results_that_all_lie_outside_the_range_get_a_warning(bisect, repo, tmp_path):
+    repo.line(3, lambda i: {"state": "bad" if i else "good"})
+    (tmp_path / "ci.csv").write_text(f"commit,result\n{'1' * 40},fail\n")
+    result = bisect(*EXACT, "--known", tmp_path / "ci.csv", *TEST)
+    assert result["warnings"] == ["--known: none of the results is of a commit in the range."]
+
+
 def test_wrong_hints_of_every_kind_only_cost_runs(bisect, history, tmp_path):
     rows = [f'{{"commit": "c{i}", "result": "{"pass" if i < 9 else "fail"}"}}' for i in range(64)]
     (tmp_path / "ci.jsonl").write_text("\n".join(rows))
@@ -60,7 +67,7 @@ def test_a_suspect_is_a_revision_or_a_path_from_the_current_folder(bisect, histo
         assert f"--suspect {suspect}" in result["culprits"][0]["suspected"]
     blind = bisect(*EXACT, "--suspect", "c41", "--no-priors", *TEST)
     assert (blind["runs"], blind["culprits"][0]["suspected"]) == (8, [])
-    assert "--suspect was not used" in blind["warnings"][0]
+    assert "--suspect is not used" in blind["warnings"][0]
 
 
 @pytest.mark.parametrize(
