@@ -5,15 +5,20 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
+import numpy as np
+
 from bireme_bisect.search import spans
 from bireme_bisect.search.model import OLD_END, Change, Observation, Verdict
 from bireme_bisect.search.spaces import Space
+from bireme_bisect.search.steps import log_sum
 from bireme_bisect.search.testability import Testability
 
 SHOWN = 0.9
 """The share of failures that are to show before the limit. A cut run counts for no more."""
 _LEAST_MARGIN = 1.25
-_WORTH_IT = 0.7
+_ANY_TIME = 3.0
+"""That a failure can come at any time is as likely as that it stops within a range of e³ to 1."""
+_WORTH_IT = 0.5
 """A limit past this share of a whole run saves less than confirming the answer then costs."""
 
 
@@ -25,17 +30,24 @@ def _failure_times(observations: Sequence[Observation]) -> list[float]:
 
 def limit(observations: Sequence[Observation]) -> float | None:
     """How long the next run is to last, if not to its end."""
-    times = _failure_times(observations)
-    whole = [
+    latest = max(_failure_times(observations), default=0.0)
+    passes = [
         o.seconds for o in observations if o.verdict is Verdict.PASS and o.seconds and not o.cut
     ]
-    if not times or not whole:
+    whole = statistics.median(passes or [0.0])
+    if not 0 < latest < _WORTH_IT * whole:
         return None
-    # If failures are spread evenly up to some unknown time, the next one comes after m times the
-    # latest of k with the chance 1 / ((k + 1) m^k).
-    k = len(times)
-    seconds = max(times) * max(float(((1 - SHOWN) * (k + 1)) ** (-1 / k)), _LEAST_MARGIN)
-    return seconds if seconds <= _WORTH_IT * statistics.median(whole) else None
+    # Failures are taken to be spread evenly up to one of these times. A run that was to be cut
+    # cannot tell those beyond its limit apart.
+    ends = np.geomspace(latest, whole, 200)
+    watched = [o.limit or whole for o in observations if o.verdict is Verdict.FAIL and o.seconds]
+    logs = -np.log(np.minimum(ends, np.array(watched)[:, None])).sum(axis=0)
+    # All scales are as likely, but for the end of the run.
+    step = np.log(whole / latest) / len(ends)
+    logs[-1] += np.log1p(_ANY_TIME / step)
+    shown = np.minimum(ends[:, None] / ends, 1) @ np.exp(logs - log_sum(logs))
+    seconds = max(float(ends[np.argmax(shown >= SHOWN)]), _LEAST_MARGIN * latest)
+    return seconds if seconds <= _WORTH_IT * whole else None
 
 
 def standing(observations: Sequence[Observation], *, exact: bool) -> list[Observation]:

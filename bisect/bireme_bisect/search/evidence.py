@@ -11,6 +11,7 @@ import numpy as np
 
 from bireme_bisect.search import spans
 from bireme_bisect.search.cells import Cells, Subspace
+from bireme_bisect.search.cutting import SHOWN
 from bireme_bisect.search.levels import fit_values
 from bireme_bisect.search.model import (
     Mode,
@@ -152,8 +153,9 @@ class Evidence:
     def for_passing(self, failures: int, passes: int) -> float:
         """From these results alone, the chance that a point is on the side that should pass."""
         fit, row = self.posterior()[0], self.ranking()[0]
+        # The rates were raised for what cut runs may have missed, which may be nothing.
         old, new = (
-            log_sum(np.log(fit.weights[row]) + failures * np.log(r) + passes * np.log1p(-r))
+            log_sum(np.log(fit.weights[row]) + failures * np.log(r) + passes * np.log1p(-SHOWN * r))
             for r in (fit.old, fit.new)
         )
         return float(np.exp((new if self._settings.fix else old) - np.logaddexp(old, new)))
