@@ -85,10 +85,12 @@ def whole_bisect(repo, repeat, test):
         git(repo, "bisect", "reset")
         return found, runs
 
-    first, _ = timed(lambda: bireme(repo, "--deterministic", "--", *test))
+    first, _ = timed(lambda: bireme(repo, "--deterministic", "--no-priors", "--", *test))
     ours, theirs = [], []
     for _ in range(repeat):
-        seconds, (result, _) = timed(lambda: bireme(repo, "--deterministic", "--", *test))
+        seconds, (result, _) = timed(
+            lambda: bireme(repo, "--deterministic", "--no-priors", "--", *test)
+        )
         peer, (found, runs) = timed(with_git)
         if result["culprits"][0]["commit"] != found:
             sys.exit("the two tools disagree")

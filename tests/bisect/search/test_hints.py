@@ -189,12 +189,19 @@ def test_an_untestable_parent_is_not_cleared_by_a_cut_run_on_another_branch():
 
 
 def test_the_limit_closes_in_as_failures_agree():
-    whole = replace(passed(-1), seconds=100)
+    whole = replace(passed(-1), seconds=1000)
     failure = Observation(5, Verdict.FAIL, seconds=10)
     assert cutting.limit([failure]) is cutting.limit([whole]) is None
     limits = [cutting.limit([whole, *[failure] * count]) for count in (1, 2, 9)]
-    assert limits == pytest.approx([50, 18.26, 12.5], abs=0.01)
-    assert cutting.limit([whole, replace(failure, seconds=60), *[failure] * 9]) is None
+    assert limits == pytest.approx([59, 18, 12.5], abs=0.5)
+    assert cutting.limit([whole, replace(failure, seconds=450), *[failure] * 9]) is None
+
+
+def test_failures_just_inside_their_limit_do_not_show_that_none_comes_later():
+    start = [replace(passed(-1), seconds=1000), Observation(5, Verdict.FAIL, seconds=10)]
+    later = Observation(5, Verdict.FAIL, seconds=40)
+    assert cutting.limit([*start, *[later] * 5]) == 50
+    assert cutting.limit([*start, *[replace(later, limit=41)] * 5]) > 200
 
 
 @pytest.mark.parametrize("settings", [EXACT, Settings(), Settings(fix=True)])
