@@ -52,7 +52,10 @@ class Evidence:
         self._metric = settings.mode is Mode.METRIC
         usual = _NO_CULPRIT_IF_GUESSED if settings.guessed_end else _NO_CULPRIT[settings.mode]
         self._no_culprit = no_culprit or usual
-        self._leak = leak
+        self._leak = 0.0 if settings.mode is Mode.TRUST_FAILURES else leak
+        self._one_way = rates(onset=not settings.fix, fix=settings.fix, leak=self._leak)
+        if subspace.prior and subspace.prior.rates:
+            self._one_way = self._one_way.leaning(subspace.prior.rates)
         self.cells = Cells(space, subspace)
         self.lines: list[int] = []
         self._values: list[float] = []
@@ -92,13 +95,7 @@ class Evidence:
                 runs = np.array([self.runs[point] for point in cells.columns], float)
                 cut = np.array([self._cut[point] for point in cells.columns], float)
                 either = settings.every_change and bool(self.failures)
-                prior = rates(
-                    onset=either or not settings.fix,
-                    fix=either or settings.fix,
-                    leak=0.0 if settings.mode is Mode.TRUST_FAILURES else self._leak,
-                )
-                if cells.prior and cells.prior.rates:
-                    prior = prior.leaning(cells.prior.rates)
+                prior = rates(fix=True, leak=self._leak) if either else self._one_way
                 fit = prior.fit(cells.inside, failures, runs - failures - cut, cut)
             none += cells.prior.doubt if cells.prior else 0
             logs = np.append(fit.evidence + cells.log_hinted, none)
