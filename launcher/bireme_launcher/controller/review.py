@@ -1,6 +1,5 @@
 """What a finished attempt shows: work that was not saved, missed expectations, and warnings."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from bireme_jobs.wording import listing
 from bireme_launcher.controller.endings import Endings
 from bireme_launcher.controller.follow import Trip, trips
 from bireme_launcher.result import RunResult
+from bireme_launcher.store.files import tail
 
 _END_OF_A_LOG = 32 << 10
 
@@ -147,11 +147,8 @@ def _hidden_crashes(result: RunResult, folder: Path) -> Iterator[str]:
 
 
 def _mentions_a_crash(log: Path) -> bool:
-    with contextlib.suppress(OSError), log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - _END_OF_A_LOG))
-        end = file.read(_END_OF_A_LOG)
-        return b"Traceback (most recent call last)" in end or b"Fatal Python error" in end
-    return False
+    end = tail(log, _END_OF_A_LOG)
+    return "Traceback (most recent call last)" in end or "Fatal Python error" in end
 
 
 def _some(names: Sequence[str]) -> str:
