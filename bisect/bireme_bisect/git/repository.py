@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -101,6 +101,18 @@ class Repository:
         raise InputError(
             f"{message}.", "Check the spelling, fetch it, or name another repository with --repo."
         )
+
+
+class Stocked(Repository):
+    """A repository together with the commits that we have fetched for it."""
+
+    @classmethod
+    def of(cls, repository: Repository) -> "Stocked":
+        return cls(*astuple(repository))
+
+    @property
+    def git(self) -> Git:
+        return self.git_storing_in(self.storage(home()))
 
 
 def is_url(text: str) -> bool:

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,13 +47,38 @@ class SubmoduleSources:
         self._lock = threading.Lock()
         self._found: dict[tuple[str, str], Repository | None] = {}
         self._fetched: dict[str, Repository | None] = {}
+        self._offered: dict[str, Repository] = {}
+
+    def offer(self, commit: str, repository: Repository) -> None:
+        """Say where a commit of our own is, which no ref of the repository leads to."""
+        with self._lock:
+            self._offered[commit] = repository
 
     def find(self, parent: Repository, submodule: Submodule, commit: str) -> Repository | None:
         """None for one that the user does without as well; then its folder stays empty."""
         with self._lock:
+            if commit in self._offered:
+                return self._offered[commit]
             if (submodule.name, commit) not in self._found:
                 self._found[submodule.name, commit] = self._search(parent, submodule, commit)
             return self._found[submodule.name, commit]
+
+    def with_history(
+        self, parent: Repository, submodule: Submodule, commits: Sequence[str]
+    ) -> Repository | None:
+        """One that has these commits, and if possible all that lies between them."""
+        with self._lock:
+            copies = [
+                copy
+                for copy in _local_copies(parent, submodule)
+                if all(obtain(copy, copy.storage(self._home), commit) for commit in commits)
+            ]
+            if whole := [copy for copy in copies if not copy.shallow_commits()]:
+                return whole[0]
+            remote = self._fetch(parent, submodule)
+        if remote and all(_has(remote, commit) for commit in commits):
+            return remote
+        return next(iter(copies), None)
 
     def _search(self, parent: Repository, submodule: Submodule, commit: str) -> Repository | None:
         copies = _local_copies(parent, submodule)
@@ -64,9 +90,7 @@ class SubmoduleSources:
             if obtain(copy, copy.storage(self._home), commit):
                 return copy
         remote = self._fetch(parent, submodule)
-        if remote and remote.find(commit):
-            return remote
-        if remote and is_url(remote.name) and fetch_commit(remote, commit):
+        if remote and _has(remote, commit):
             return remote
         if copies or remote:
             raise Unfaithful(f"commit {commit[:7]} of submodule {submodule.path} cannot be found")
@@ -94,6 +118,10 @@ class SubmoduleSources:
             except GitError:
                 self._fetched[url] = None
         return self._fetched[url]
+
+
+def _has(remote: Repository, commit: str) -> bool:
+    return bool(remote.find(commit) or (is_url(remote.name) and fetch_commit(remote, commit)))
 
 
 def _local_copies(parent: Repository, submodule: Submodule) -> list[Repository]:
