@@ -29,6 +29,9 @@ if TYPE_CHECKING:
     from bireme.stored import stop as stop
     from bireme.sweeping import resume_sweep as resume_sweep
     from bireme.sweeping import sweep as sweep
+    from bireme_bisect.bisection.narrowed import Hunk as Hunk
+    from bireme_bisect.bisection.narrowed import Narrowing as Narrowing
+    from bireme_bisect.bisection.narrowed import Package as Package
     from bireme_bisect.bisection.result import BisectResult as BisectResult
     from bireme_bisect.bisection.result import Culprit as Culprit
     from bireme_bisect.bisection.result import OtherFailure as OtherFailure
@@ -77,6 +80,7 @@ _MODULES = {
     "bireme.stack_groups": "Stack StackGroup Stacks",
     "bireme.stored": "Listed delete list_stored status stop",
     "bireme.sweeping": "resume_sweep sweep",
+    "bireme_bisect.bisection.narrowed": "Hunk Narrowing Package",
     "bireme_bisect.bisection.result": "BisectResult Culprit OtherFailure Point Revert Run",
     "bireme_bisect.check": "Check",
     "bireme_bisect.git.details": "CommitDetails",

@@ -12,8 +12,9 @@ from bireme_bisect.bisection.asking import Question, Word
 from bireme_bisect.bisection.job import job_words, load_job
 from bireme_bisect.bisection.journal import BisectJournal
 from bireme_bisect.bisection.options import OPTIONS, RESUME_OPTIONS, JobFlags, Options
-from bireme_bisect.bisection.policy import BisectPolicy, Progress
+from bireme_bisect.bisection.policy import Progress
 from bireme_bisect.bisection.result import BisectResult
+from bireme_bisect.narrowing.policy import policy_for
 from bireme_bisect.spaces.space import SearchSpace
 from bireme_bisect.trials.loop import carry_out
 from bireme_jobs.errors import InputError
@@ -35,7 +36,7 @@ def bisect(
     progress: Progress | None = None,
     **options: Any,
 ) -> BisectResult:
-    """Find the commit, or the value of a key, at which a job or a command changed.
+    """Find the commit, the value, the package or the layer that makes a job fail.
 
         result = bireme.bisect(command="pytest tests/test_ps.py", good="v1.4", bad="main")
         if result.outcome == "found":
@@ -75,7 +76,7 @@ def resume_bisect(
 
     No finished run is repeated. `max_runs` and `max_time` are totals; without them, a spent
     budget is granted once more. A bisect that has its answer gives it again, unless a higher
-    `confidence` is asked for.
+    `confidence` is asked for, or `narrow`.
 
     Raises InputError if the virtualenv, the program or a variable that the commands name has
     changed, unless `accept_environment` is set.
@@ -104,7 +105,7 @@ def _go(
     journal: BisectJournal, space: SearchSpace, detach: bool, progress: Progress | None
 ) -> BisectResult:
     background = start_in_background if detach else None
-    result = carry_out(journal, lambda: BisectPolicy(journal, space, progress, _ask), background)
+    result = carry_out(journal, lambda: policy_for(journal, space, progress, _ask), background)
     if progress and not detach:
         progress(result)
     return result

@@ -20,7 +20,7 @@ def mend(journal: BisectJournal) -> None:
     if not journal.damaged:
         return
     from bireme_bisect.bisection import start
-    from bireme_bisect.bisection.policy import BisectPolicy
+    from bireme_bisect.narrowing.policy import policy_for
     from bireme_bisect.trials.loop import Limit, Status
 
     entry, request, seconds = journal.entry, journal.request(), journal.seconds()
@@ -29,7 +29,7 @@ def mend(journal: BisectJournal) -> None:
     try:
         if request.commits:
             start.check_repository(entry, request.commits)
-        policy = BisectPolicy(journal, start.open_space(entry, request), None)
+        policy = policy_for(journal, start.open_space(entry, request), None)
         limit: Limit | None = "stopped"
         if policy.done:
             limit = None

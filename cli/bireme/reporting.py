@@ -62,7 +62,8 @@ def git_log(id: str) -> str:
         raise InputError(f"--git-log: {entry.id} is a {entry.kind}, not a bisect.", hint)
     request, result = BisectJournal(entry).request(), read_bisect(entry)
     if request.commits is None:
-        raise InputError(f"--git-log: bisect {entry.id} is --over a key's values.", hint)
+        what = f"of {result.key}" if result.seeks_set else "--over a key's values"
+        raise InputError(f"--git-log: bisect {entry.id} is {what}.", hint)
     if not result.new_end:
         raise InputError(
             f"--git-log: bisect {entry.id} has not begun its search.",

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from bireme_jobs.options import COST, JOB, RANGE, VERDICT, option
 
+# The `key` of a bisect that seeks packages, and of one that seeks layers. No job has such a key.
+PACKAGES, PLACEMENT = "packages", "placement"
+
 
 @dataclass(frozen=True)
 class BisectDefaults:
@@ -26,7 +29,8 @@ class BisectDefaults:
         None,
         "text",
         RANGE,
-        "Search a job key's values, LOW..HIGH or V1,V2,...; the first is good.",
+        "Search a job key's values, LOW..HIGH or V1,V2,...; the first is good. "
+        "Or `placement`: find the layers that must stay on the CPU.",
         "KEY=VALUES",
     )
     deterministic: bool = option(False, "switch", VERDICT, "Trust every result.")
@@ -87,4 +91,11 @@ class BisectDefaults:
     )
     metric_window: int | None = option(
         None, "count", VERDICT, "Judge --metric by the mean of its last N values.", "N"
+    )
+    narrow: bool = option(
+        False,
+        "switch",
+        RANGE,
+        "Go on to the culprit's hunks, into submodules and pins, or to a package's release.",
+        resume=True,
     )

@@ -1,6 +1,7 @@
 """Each case of configs/cases, as docs/cases.md runs it."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -35,6 +36,16 @@ def test_the_embeddings_place_matters_and_the_cards_and_batch_do_not(bireme):
     assert finding["separation"]["where"] == [{"env.EMBEDDING": ["gpu"]}]
     assert finding["failure"]["kind"] == "cuda_illegal_access"
     assert finding["failure"]["message"].count("illegal memory access") == 1
+
+
+def test_the_block_that_keeps_the_embedding_on_the_cpu_cures_the_job(bireme, tmp_path):
+    job = shutil.copytree(CASES / "embedding-on-gpu", tmp_path / "case") / "job.yaml"
+    done = bireme("bisect", "--job", job, "--over", "placement", "--deterministic", code=0)
+    assert done.stdout.startswith("Keep on the CPU: embedding\n")
+    block = done.stdout.split("\n\n")[1]
+    assert f"\n{block}\n" in (CASES.parents[1] / "docs/cases.md").read_text()
+    job.write_text(job.read_text() + block.removeprefix("roles:\n  trainer:\n"))
+    assert bireme.run(job)["state"] == "succeeded"
 
 
 def test_a_crash_in_some_runs_is_traced_to_its_commit(bireme, tmp_path):

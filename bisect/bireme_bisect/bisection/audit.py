@@ -232,6 +232,13 @@ class Audit:
         trials = (*self.evidence, *self._witnesses)
         return [(t, f) for t in trials for f in seen(t).foreign if not f.harmless]
 
+    def vetted(self, trial: Trial) -> Trial:
+        """A run that comes after the answer amends nothing, so one that would is dropped."""
+        if foreign := next((f for f in seen(trial).foreign if not f.harmless), None):
+            why = f"it used {foreign.path} from {foreign.source}"
+            return replace(trial, state="untestable", reason=why)
+        return trial
+
     def refused(self) -> list[tuple[Trial, str]]:
         """A witness's writes to what it was lent say nothing of the plain runs."""
         trials = (*self.evidence, *(w for w in self._witnesses if seen(w).given == self.given))

@@ -34,6 +34,21 @@ def end_words(fix: bool) -> tuple[str, str]:
     return ("broken", "fixed") if fix else ("good", "bad")
 
 
+def unfinished(limit: str, session: Session, identity: str) -> Answer:
+    resume = f"bireme resume {identity}"
+    if limit == "stopped":
+        return Answer("inconclusive", limit, "Stopped.", f"Run `{resume}` to continue.")
+    spent = f"{session.max_runs} runs"
+    if limit == "max_time":
+        spent = format_duration(round(session.max_time or 0, 3))
+    return Answer(
+        "inconclusive",
+        limit,
+        f"The budget of {spent} is spent.",
+        f"`{resume}` grants as much again; --max-runs and --max-time set other totals.",
+    )
+
+
 class Explainer:
     def __init__(
         self,
@@ -54,7 +69,7 @@ class Explainer:
         """`limit` is what cut the bisect short, if it had work left."""
         state = self._state
         if limit:
-            return self._unfinished(limit)
+            return unfinished(limit, self._session, self._result.id)
         if blocked := self._hypotheses.leader.blocked:
             return self._untestable_end(blocked)
         if state.outcome is Outcome.FOUND:
@@ -80,7 +95,9 @@ class Explainer:
                 else "The other failures below say why they could not be tested.",
             )
         if state.outcome is Outcome.NOT_REPRODUCED and state.reason:
-            return Answer("not_reproduced", state.reason.value, *self._not_reproduced())
+            message, hint = self._not_reproduced()
+            advice = self._space.advice(swapped=state.reason is Reason.SWAPPED)
+            return Answer("not_reproduced", state.reason.value, message, advice or hint)
         if state.reason is Reason.CONTRADICTION:
             return Answer("inconclusive", "contradiction", *self._contradiction())
         return Answer(
@@ -140,20 +157,6 @@ class Explainer:
             f"{self._result.metric} {repeats} from {thing} to {thing}{by}. No step stands out "
             "from that, and more runs would not change it.",
             hint if self._options.all else f"{hint} If it has a few real steps, use --all.",
-        )
-
-    def _unfinished(self, limit: str) -> Answer:
-        session, resume = self._session, f"bireme resume {self._result.id}"
-        if limit == "stopped":
-            return Answer("inconclusive", limit, "Stopped.", f"Run `{resume}` to continue.")
-        spent = f"{session.max_runs} runs"
-        if limit == "max_time":
-            spent = format_duration(round(session.max_time or 0, 3))
-        return Answer(
-            "inconclusive",
-            limit,
-            f"The budget of {spent} is spent.",
-            f"`{resume}` grants as much again; --max-runs and --max-time set other totals.",
         )
 
     def _untestable_end(self, trial: Trial) -> Answer:

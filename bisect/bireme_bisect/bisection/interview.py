@@ -9,8 +9,10 @@ from bireme_bisect.spaces.space import SearchSpace
 
 
 class Interview:
-    def __init__(self, journal: BisectJournal, space: SearchSpace, asker: Asker | None) -> None:
-        self._journal, self._space, self._asker = journal, space, asker
+    def __init__(
+        self, journal: BisectJournal, title: Callable[[Trial], str], asker: Asker | None
+    ) -> None:
+        self._journal, self._title, self._asker = journal, title, asker
         self._said = journal.said()
 
     def answered(self, trials: Sequence[Trial]) -> list[Trial]:
@@ -23,14 +25,15 @@ class Interview:
         """Whether the person gave a verdict."""
         if not self._asker or stopping():
             return False
-        if word := self._asker(self._question(trial), stopping):
+        run = f"{self._journal.entry.id}.{trial.number}"
+        if word := self._asker(Question(trial, run, self._title(trial)), stopping):
             self._said.append(Said(trial.number, word))
             self._journal.append(self._said[-1], durable=True)
         return word is not None
 
-    def _question(self, trial: Trial) -> Question:
-        space, at = self._space, trial.at
-        title = f"{space.key}={at}" if space.key else f"{at[:7]} {space.subjects([at])[at]}"
-        title += f", with {trial.reverting[:7]} reverted" if trial.reverting else ""
-        title += ", with your own files" * trial.witness
-        return Question(trial, f"{self._journal.entry.id}.{trial.number}", title)
+
+def title(space: SearchSpace, trial: Trial) -> str:
+    at = trial.at
+    what = f"{space.key}={at}" if space.key else f"{at[:7]} {space.subjects([at])[at]}"
+    what += f", with {trial.reverting[:7]} reverted" if trial.reverting else ""
+    return what + ", with your own files" * trial.witness

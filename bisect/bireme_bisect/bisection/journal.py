@@ -3,6 +3,7 @@
 journal.jsonl  also a record each time the bisect starts or resumes, and for each verdict of `--ask`
 known.json     the results of `--known`, as they were at the start
 result.json    the result so far, derived from the request and the journal
+packages.json  under `--good-env`, what each installed release requires
 overlay/       pinned and untracked files, as they were at the start
 """
 
@@ -17,6 +18,7 @@ from bireme_bisect.bisection.result import BisectResult
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.git.history import Commits
 from bireme_bisect.git.suspects import Suspect
+from bireme_bisect.packages.pins import Environments
 from bireme_bisect.trials.journal import KILLED, Journal
 from bireme_jobs.errors import BiremeError
 from bireme_jobs.spec import JobSpec
@@ -31,11 +33,12 @@ class Request:
     plain: bool
     command: str
     cwd: str
-    # None under `--over`.
+    # None under `--over` and `--good-env`.
     commits: Commits | None = None
     # The part of `command` that names the job.
     job_words: tuple[str, ...] = ()
     suspects: tuple[Suspect, ...] = ()
+    environments: Environments | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Session:
     # Salted hashes of what the job inherits. Without a salt, nothing was noted.
     salt: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
+    narrow: bool = False
 
 
 class BisectJournal(Journal[Request, Trial, BisectResult]):
@@ -110,7 +114,7 @@ class BisectJournal(Journal[Request, Trial, BisectResult]):
 
 
 def summary_of(result: BisectResult) -> Summary:
-    culprits = ", ".join(result.short(c.commit or c.value or "") for c in result.culprits)
+    culprits = ", ".join(map(result.named, result.culprits))
     state = result.outcome if result.state == "finished" else result.state
     return Summary(state, culprits or result.message or f"{result.runs} runs")
 

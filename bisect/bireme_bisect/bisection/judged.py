@@ -1,9 +1,11 @@
 """The terms of a verdict: the rules, the failure that is sought, and a run once judged."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.search import Verdict
+from bireme_bisect.spaces.space import Choice
 from bireme_bisect.suites.sightings import Sighting, Sought
 from bireme_bisect.suites.store import Reports
 from bireme_jobs.failures.model import Failure
@@ -48,6 +50,19 @@ class Target:
     @property
     def label(self) -> str:
         return self.test if self.test and len(self.failure.tests) > 1 else self.failure.signature
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a bisect has learned about its failure, for the runs that come after its answer."""
+
+    runs: Sequence[Trial]
+    rules: Rules
+    target: Target | None
+    # A person gives the verdicts.
+    asked: bool
+    # How a further run is set up, whatever it is `at`.
+    plain: Choice
 
 
 @dataclass(frozen=True)

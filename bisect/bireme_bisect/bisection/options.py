@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from bireme_jobs.bisect_defaults import BisectDefaults
-from bireme_jobs.options import COST, JOB, VERDICT, option, options_of
+from bireme_jobs.options import COST, JOB, RANGE, VERDICT, option, options_of
 
 DEFAULT_CONFIDENCE = 0.95
 DEFAULT_MAX_RUNS = 2000
@@ -42,10 +42,18 @@ class Options(BisectDefaults):
         "Let runs share a node. Default: yes, unless --metric may measure time.",
     )
     ask: bool = option(False, "switch", VERDICT, "Show each run, and ask you for its verdict.")
+    good_env: str | None = option(
+        None, "path", RANGE, "To find a package: a pip freeze, or a virtualenv, that works.", "PATH"
+    )
+    bad_env: str | None = option(None, "path", RANGE, "One that fails.", "PATH")
 
     @property
     def fix(self) -> bool:
         return self.fixed is not None
+
+    @property
+    def of_commits(self) -> bool:
+        return not (self.over or self.bad_env)
 
     @property
     def walks_back(self) -> bool:

@@ -2,35 +2,33 @@
 
 import re
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from bireme_bisect.bisection.asking import Asker
-from bireme_bisect.bisection.audit import Audit, Hearing
-from bireme_bisect.bisection.baseline import recorded, settled, with_marks
+from bireme_bisect.bisection.audit import Audit, Hearing, seen
+from bireme_bisect.bisection.baseline import settled
 from bireme_bisect.bisection.checks import caches, code, user_files
 from bireme_bisect.bisection.checks.noise import noise_check
 from bireme_bisect.bisection.checks.runs import TracedRuns
 from bireme_bisect.bisection.checks.suites import tests_check
 from bireme_bisect.bisection.hypotheses import HypothesisSet
-from bireme_bisect.bisection.interview import Interview
+from bireme_bisect.bisection.interview import Interview, title
 from bireme_bisect.bisection.journal import BisectJournal, Request, failed
-from bireme_bisect.bisection.reading import interrupted, read_run
+from bireme_bisect.bisection.judged import Basis
 from bireme_bisect.bisection.result import BisectResult, BisectState, Revert
 from bireme_bisect.bisection.revert import RevertOutcome, revert_outcome
+from bireme_bisect.bisection.running import Prepare, make_trial
 from bireme_bisect.bisection.steering import Steering
 from bireme_bisect.bisection.summary import Summariser, with_checks
-from bireme_bisect.bisection.timing import with_times
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import Rules
 from bireme_bisect.bisection.walking import next_guess
 from bireme_bisect.check import Check
-from bireme_bisect.git.worktree import RevertConflict
 from bireme_bisect.isolation.environment import as_text
-from bireme_bisect.isolation.seen import Seen
 from bireme_bisect.search import Costs, Mode, Outcome, Settings
-from bireme_bisect.spaces.space import Choice, SearchSpace, Untestable
+from bireme_bisect.spaces.space import Choice, SearchSpace
 from bireme_bisect.suites.store import Reports
 from bireme_bisect.trials.loop import Policy, Status, notify
 from bireme_bisect.trials.pool import PoolSpec, RunningTrial
@@ -75,9 +73,11 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._options = self._request.options
         self.max_runs, self.max_time = self._session.max_runs, self._session.max_time
         self._slots = self._session.jobs
-        self._trials = journal.trials()
+        self._trials = self._stored()
         space.include(trial.at for trial in self._trials)
-        self._interview = Interview(journal, space, asker) if self._options.ask else None
+        self._interview = (
+            Interview(journal, partial(title, space), asker) if self._options.ask else None
+        )
         self._reports = Reports(journal.entry.path)
         self._steering = Steering(self._request, journal.known(), space, journal.entry.path)
         self._take_ends()
@@ -89,6 +89,9 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
         self._summariser = Summariser(
             journal.entry, self._request, space, self._session, self._steering
         )
+
+    def _stored(self) -> list[Trial]:
+        return [trial for trial in self._journal.trials() if not trial.narrowing]
 
     def _take_ends(self) -> None:
         self._rules = _rules(self._request, self._space, self._reports)
@@ -188,37 +191,27 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
             return Costs(run)
         return Costs(run, statistics.median_low(builds), ready)
 
-    def run(self, trial: RunningTrial[Choice]) -> Trial:
-        choice, isolator = trial.point, self._space.isolator
-        record = Trial(
-            trial.number,
-            choice.at,
-            "untestable",
-            reverting=choice.reverting,
-            started=time.time(),
-            seen=Seen(choice.given) if isolator else None,
-            witness=choice.witness,
+    def run(self, trial: RunningTrial[Choice], prepare: Prepare | None = None) -> Trial:
+        """`prepare` stands in for the space's own way of setting a run up."""
+        space = self._space
+        return make_trial(
+            trial, prepare or space.trial, space, self._options, self._rules, self._trials
         )
-        try:
-            spec = self._space.trial(choice, trial.slot)
-            result = trial.run(spec, choice.limit)
-            if spec.sandbox and spec.sandbox.trace_replicas and interrupted(result):
-                # A signal can break a call that waits for the tracer.
-                spec = self._space.trial(replace(choice, tracing="nothing"), trial.slot)
-                result = trial.run(spec, choice.limit)
-        except RevertConflict as error:
-            record = replace(record, state="conflict", reason=error.message)
-        except Untestable as error:
-            record = replace(record, reason=str(error))
-        else:
-            record = read_run(record, spec, result, self._options)
-            record = with_marks(record, result, spec.job, self._rules.passing)
-            if self._options.cut_short:
-                record = with_times(record, result, trial)
-            record = recorded(record, self._trials, self._rules.passing | self._rules.failing)
-            if isolator and spec.checkout and record.counts:
-                record = replace(record, seen=isolator.observe(spec.checkout, choice.given, result))
-        return replace(record, ended=time.time(), slot=trial.slot.number)
+
+    @property
+    def basis(self) -> Basis:
+        runs = [t for t in self._audit.evidence if t.counts and not t.reverting]
+        hypotheses = self._hypotheses
+        return Basis(
+            runs, hypotheses.rules, hypotheses.leader.target, self._options.ask, self._plain("")
+        )
+
+    def as_evidence(self, parts: Sequence[Trial]) -> list[Trial]:
+        """Runs of a culprit's parts, held to what the bisect's own runs have shown."""
+        parts = settled([*self._trials, *parts])[len(self._trials) :]
+        return [
+            self._audit.vetted(t) for t in parts if t.counts and seen(t).given == self._audit.given
+        ]
 
     def learn(self, ended: Sequence[Trial]) -> None:
         self._trials = settled([*self._trials, *ended])
@@ -299,15 +292,17 @@ class BisectPolicy(Policy[Choice, Trial, BisectResult]):
                 notify(self._progress, result)
 
     def end(self, status: Status[Choice]) -> BisectResult:
-        if status.error:
-            # Some may have ended beside the one that raised.
-            self._trials = self._journal.trials()
-            self.learn(())
-            result = failed(self._summarise("failed", status), status.error)
-        else:
-            result = self._summarise("stopped" if status.limit == "stopped" else "finished", status)
+        result = self.conclude(status)
         self._journal.write_result(result)
         return result
+
+    def conclude(self, status: Status[Choice]) -> BisectResult:
+        if status.error:
+            # Some may have ended beside the one that raised.
+            self._trials = self._stored()
+            self.learn(())
+            return failed(self._summarise("failed", status), status.error)
+        return self._summarise("stopped" if status.limit == "stopped" else "finished", status)
 
     def _summarise(self, state: BisectState, status: Status[Choice]) -> BisectResult:
         result = self._summariser.summarise(

@@ -1,11 +1,14 @@
 """What a bisect has found, so far or in the end. Commits are named by full hash."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
+from bireme_bisect.bisection.narrowed import Hunk, Narrowing, Package
 from bireme_bisect.bisection.revert import RevertOutcome
 from bireme_bisect.check import Check
 from bireme_bisect.git.details import CommitDetails
+from bireme_jobs.bisect_defaults import PACKAGES, PLACEMENT
 from bireme_jobs.failures.model import Failure
 
 BisectOutcome = Literal["found", "ambiguous", "not_reproduced", "inconclusive"]
@@ -17,7 +20,7 @@ RunVerdict = Literal["pass", "fail", "value", "other", "untestable"]
 
 @dataclass(frozen=True)
 class Culprit:
-    """One change of behaviour. It has a `commit`, or under `--over` a `value`."""
+    """One change of behaviour. It has a `commit`, a `value`, `packages` or `layers`."""
 
     confidence: float
     commit: str | None = None
@@ -38,6 +41,16 @@ class Culprit:
     merge_details: CommitDetails | None = None
     # Why the search tried it early. None of this is evidence.
     suspected: tuple[str, ...] = ()
+    # Under `--narrow`: the part of the commit that makes the change.
+    hunks: tuple[Hunk, ...] = ()
+    # The culprit within the submodule or the pinned repository that is left, which has a `repo`.
+    inner: "Culprit | None" = None
+    repo: str | None = None
+    packages: tuple[Package, ...] = ()
+    # Those that must stay on the CPU, and for each role the rules with which it then ran.
+    layers: tuple[str, ...] = ()
+    placement: Mapping[str, Mapping[str, str]] = field(default_factory=dict, hash=False)
+    narrowing: Narrowing | None = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +167,8 @@ class BisectResult:
     metric_window: int | None = None
     # A person gave the verdicts.
     asked: bool = False
+    # The runs of parts of a culprit, each of whose `at` says in words which part.
+    narrowing_runs: tuple[Run, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -163,6 +178,19 @@ class BisectResult:
     def resumable(self) -> bool:
         return self.state != "finished" or self.reason in ("max_runs", "max_time")
 
+    @property
+    def seeks_set(self) -> bool:
+        """Whether the question is which packages, or which layers."""
+        return self.key in (PACKAGES, PLACEMENT)
+
+    def named(self, culprit: Culprit) -> str:
+        names = [package.name for package in culprit.packages] or culprit.layers
+        if self.seeks_set:
+            return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+        return self.short(culprit.commit or culprit.value or "")
+
     def short(self, at: str) -> str:
         """How people name a commit or value."""
+        if self.seeks_set:
+            return at
         return f"{self.key}={at}" if self.key else at[:7]

@@ -11,7 +11,7 @@ from bireme_bisect.bisection.journal import BisectJournal, Request, Session
 from bireme_bisect.bisection.known.read import read_known
 from bireme_bisect.bisection.options import DEFAULT_CONFIDENCE, DEFAULT_MAX_RUNS, Options
 from bireme_bisect.bisection.summary import first_result
-from bireme_bisect.bisection.validation import check, check_numbers, with_defaults
+from bireme_bisect.bisection.validation import check, check_narrowing, check_numbers, with_defaults
 from bireme_bisect.git.command import without_credentials
 from bireme_bisect.git.dates import resolve_end
 from bireme_bisect.git.history import Commits, Ends, find_ends, guesses, listed_commits
@@ -21,9 +21,12 @@ from bireme_bisect.git.repository import open_repository
 from bireme_bisect.git.suspects import Suspect, find_suspects
 from bireme_bisect.isolation.environment import differences, fingerprint
 from bireme_bisect.isolation.redirect import Redirect
+from bireme_bisect.packages.pins import Environments
 from bireme_bisect.spaces.commits import CommitSpace
+from bireme_bisect.spaces.placements import PlacementSpace
 from bireme_bisect.spaces.space import SearchSpace
 from bireme_bisect.spaces.values import ValueSpace
+from bireme_jobs.bisect_defaults import PLACEMENT
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.env_file import places_of_env_files, with_env_files
 from bireme_jobs.spec import BisectDefaults, JobSpec, workdirs
@@ -38,7 +41,8 @@ def create(
     options = with_defaults(options, job.bisect)
     check(options)
     cwd = os.getcwd()
-    commits = None if options.over else _commits(job, options, cwd)
+    commits = _commits(job, options, cwd) if options.of_commits else None
+    environments = _environments(options, address)
     suspects: tuple[Suspect, ...] = ()
     known = None
     if commits and options.priors is not False:
@@ -67,6 +71,7 @@ def create(
             commits,
             tuple(map(without_credentials, job_words)),
             suspects,
+            environments,
         )
         if known:
             journal.write_known(known)
@@ -81,6 +86,7 @@ def create(
             options.jobs or 1,
             salt,
             _inherited(entry, job, salt),
+            options.narrow,
         )
         journal.append(session)
         journal.write_result(first_result(entry, request, space))
@@ -99,6 +105,12 @@ def _as_stored(options: Options, commits: Commits | None) -> Options:
 
 def open_space(entry: Entry, request: Request) -> SearchSpace:
     job, commits = request.job, request.commits
+    if request.environments:
+        from bireme_bisect.spaces.environments import EnvironmentSpace
+
+        return EnvironmentSpace(job, request.environments, entry)
+    if request.options.over == PLACEMENT:
+        return PlacementSpace(job)
     if commits is None:
         return ValueSpace(job, request.options.over or "")
     repository, workspace = commits.repository, open_backend(entry.address).workspace
@@ -123,6 +135,21 @@ def _commits(job: JobSpec, options: Options, cwd: str) -> Commits:
     else:
         ends = find_ends(repository, options.good, options.bad or "", ("--good", "--bad"))
     return Commits(repository, ends, skipped, prefix, older=tuple(older))
+
+
+def _environments(options: Options, address: str | None) -> Environments | None:
+    if options.good_env is None or options.bad_env is None:
+        return None
+    if open_backend(address).caller(os.environ) is None:
+        raise InputError(
+            "--good-env builds its environments on this machine, so it needs the local cluster.",
+            "Add --address local. On another cluster, try one package's releases with "
+            "--over setup.env.VERSION=V1,V2,...",
+        )
+    # Late, since other bisects have no use for what it imports.
+    from bireme_bisect.packages.comparing import compare
+
+    return compare(options.good_env, options.bad_env)
 
 
 def _with_metric(job: JobSpec, options: Options) -> JobSpec:
@@ -173,7 +200,12 @@ def renew(
     if not sessions:
         raise journal.never_began()
     first, last, seconds = sessions[0], sessions[-1], journal.seconds()
-    if not result.resumable and (limits.confidence or 0) <= last.confidence:
+    request = journal.request()
+    if limits.narrow:
+        check_narrowing(dataclasses.replace(request.options, narrow=True))
+    # Asked for again, a narrowing tries once more what it could not reach.
+    narrows = limits.narrow and bool(result.culprits)
+    if not (result.resumable or narrows) and (limits.confidence or 0) <= last.confidence:
         return None
     runs = sum(trial.counts for trial in journal.trials())
     if limits.max_runs is not None and limits.max_runs <= runs:
@@ -186,7 +218,6 @@ def renew(
             f"--max-time counts all of a bisect's time; {entry.id} has had {seconds:.0f}s.",
             "Give a longer time.",
         )
-    request = journal.request()
     if request.commits:
         check_repository(entry, request.commits)
     salt = last.salt or secrets.token_hex(16)
@@ -210,6 +241,7 @@ def renew(
         limits.jobs or last.jobs,
         salt,
         inherited,
+        limits.narrow or last.narrow,
     )
     journal.append(session)
     waiting = dataclasses.replace(

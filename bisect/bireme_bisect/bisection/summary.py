@@ -58,6 +58,21 @@ def first_result(entry: Entry, request: Request, space: SearchSpace) -> BisectRe
     )
 
 
+def run_of(identity: str, judged: Judged, at: str) -> Run:
+    trial = judged.trial
+    return Run(
+        f"{identity}.{trial.number}",
+        at,
+        _VERDICTS.get(judged.verdict, "other" if trial.state == "failed" else "untestable"),
+        trial.description,
+        trial.value,
+        trial.ended - trial.started,
+        built=trial.builds > 0,
+        reverted=trial.reverting is not None,
+        cut_short=trial.cut,
+    )
+
+
 def with_checks(result: BisectResult, checks: Sequence[Check], *, hopeless: bool) -> BisectResult:
     """`hopeless`: the search was given up, since its runs do not test what the user meant."""
     failed = [check for check in checks if check.state == "failed"]
@@ -213,17 +228,7 @@ class Summariser:
 
     def _run(self, judged: Judged) -> Run:
         trial = judged.trial
-        return Run(
-            f"{self._first.id}.{trial.number}",
-            self._space.new_end if trial.reverting else trial.at,
-            _VERDICTS.get(judged.verdict, "other" if trial.state == "failed" else "untestable"),
-            trial.description,
-            trial.value,
-            trial.ended - trial.started,
-            built=trial.builds > 0,
-            reverted=trial.reverting is not None,
-            cut_short=trial.cut,
-        )
+        return run_of(self._first.id, judged, self._space.new_end if trial.reverting else trial.at)
 
     def _aside(self, trial: Trial) -> Run:
         why = "with your own files" if trial.witness else "before the checkouts were amended"

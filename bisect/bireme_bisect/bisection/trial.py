@@ -48,6 +48,8 @@ class Trial:
     seconds: float | None = None
     limit: float | None = None
     cut: bool = False
+    # It is of a part of a culprit, which `at` names, and is no evidence about the range.
+    narrowing: bool = False
 
     @property
     def counts(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bireme_bisect.bisection.options import OPTIONS, Options, flag
 from bireme_bisect.bisection.window import MOST_VALUES
-from bireme_jobs.bisect_defaults import BisectDefaults
+from bireme_jobs.bisect_defaults import PLACEMENT, BisectDefaults
 from bireme_jobs.errors import InputError
 from bireme_jobs.options import options_of
 
@@ -22,15 +22,17 @@ _OF_COMMITS = (
     "known",
     "suspect",
 )
+_OF_PACKAGES = ("good_env", "bad_env")
 # A flag of one group replaces the job file's defaults from the other groups on its row.
 _RIVALS = (
-    (("good", "bad"), ("broken", "fixed"), ("over",)),
-    (_OF_COMMITS, ("over",)),
+    (("good", "bad"), ("broken", "fixed"), ("over",), _OF_PACKAGES),
+    (_OF_COMMITS, ("over",), _OF_PACKAGES),
     (("deterministic",), ("trust_failures",)),
     (("match",), ("any_failure",), ("metric", "metric_window"), ("ask",)),
     (("trust_failures",), ("metric",)),
     (("all",), ("verify_revert", "known", "suspect", "cut_short", "ask")),
     (("cut_short",), ("metric",), ("ask",)),
+    (("all",), _OF_PACKAGES),
 )
 
 
@@ -49,6 +51,7 @@ def with_defaults(options: Options, defaults: BisectDefaults) -> Options:
         if other is not group
         for name in other
     }
+    replaced.update(["narrow"] if options.over else [])
     taken = {
         field.name: getattr(defaults, field.name)
         for field in dataclasses.fields(defaults)
@@ -76,15 +79,18 @@ def check(options: Options) -> None:
         named = [next((n for n in group if _given(options, n)), None) for group in groups]
         if len(clash := [flag(name) for name in named if name]) > 1:
             raise InputError(f"{clash[0]} and {clash[1]} do not go together.", "Leave one out.")
-    for one, other in (("good", "bad"), ("broken", "fixed"), ("fixed", "broken")):
+    of_a_fix = ("broken", "fixed")
+    for one, other in (("good", "bad"), of_a_fix, of_a_fix[::-1], _OF_PACKAGES, _OF_PACKAGES[::-1]):
         if _given(options, one) and not _given(options, other):
-            raise InputError(f"{flag(one)} needs {flag(other)}.", f"Add {flag(other)} REV.")
-    if not any(_given(options, name) for name in ("bad", "fixed", "over")):
+            value = "PATH" if other in _OF_PACKAGES else "REV"
+            raise InputError(f"{flag(one)} needs {flag(other)}.", f"Add {flag(other)} {value}.")
+    if not any(_given(options, name) for name in ("bad", "fixed", "over", "bad_env")):
         raise InputError(
             "There is no range to search.",
             "Give --bad REV (and --good REV if you know one), --broken REV --fixed REV, "
-            "or --over KEY=LOW..HIGH.",
+            "--good-env PATH --bad-env PATH, or --over KEY=LOW..HIGH.",
         )
+    check_narrowing(options)
     if options.all and options.walks_back:
         raise InputError("--all needs --good, to know how far back to look.", "Add --good REV.")
     check_numbers(options)
@@ -100,6 +106,16 @@ def check(options: Options) -> None:
                 f"--metric: {pattern} has no group for the number.",
                 f"Put the number in parentheses, as in '{name}=loss: (\\S+)'.",
             )
+
+
+def check_narrowing(options: Options) -> None:
+    if options.over == PLACEMENT and options.all:
+        raise InputError("--over placement and --all do not go together.", "Leave out --all.")
+    if options.narrow and options.over not in (None, PLACEMENT):
+        raise InputError(
+            "--narrow looks into a commit or a package, and a value of --over has no parts.",
+            "Leave out --narrow.",
+        )
 
 
 def _check_window(options: Options) -> None:

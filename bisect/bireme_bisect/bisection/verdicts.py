@@ -18,7 +18,7 @@ from bireme_bisect.suites import sightings
 from bireme_jobs.failures.model import Failure
 from bireme_jobs.failures.signature import similar
 
-__all__ = ["Judged", "Rules", "Target", "judge", "never_started", "targets"]
+__all__ = ["Judged", "Rules", "Target", "judge", "never_started", "targets", "with_skips"]
 
 MOST_TARGETS = 3
 # A commit is given up when its runs, all lost to other failures, would be this unlikely as chance.
@@ -83,6 +83,11 @@ def judge(trials: Sequence[Trial], rules: Rules, target: Target | None) -> list[
     if rules.learns and not any(t.at in rules.failing for t in trials):
         # Any of these failures may yet prove to be the one.
         return first
+    return with_skips(first, rules)
+
+
+def with_skips(first: Sequence[Judged], rules: Rules) -> list[Judged]:
+    """A point whose runs are all wasted becomes untestable, in time."""
     lost = _untestable(first, rules)
     # Only the last run says so, which keeps what the search has already recorded true.
     last = {j.trial.at: j.trial.number for j in first if j.trial.at in lost}

@@ -45,7 +45,7 @@ class Isolator:
         sandbox, self.patched = options.sandbox, bool(options.patch)
         self._job, self._redirect = job, redirect
         self.repository, self._overlay = commits.repository, commits.overlay
-        self._visible = redirect.shares_disk
+        self.shares_disk = redirect.shares_disk
         steps = [(name, as_text(role.command)) for name, role in job.roles.items()]
         steps += [(owner, as_text(setup.command)) for owner, setup in setups(job).items()]
         commands, folders = [command for _, command in steps], workdirs(job)
@@ -57,7 +57,7 @@ class Isolator:
         kept = (*redirect.kept, *places_of_env_files(job))
         self.local = LocalFiles(self.repository, self._overlay, kept)
         self._lendable: dict[str, bool] = {}
-        self._installer = installer_in(commands) if self._visible and not self.off else None
+        self._installer = installer_in(commands) if self.shares_disk and not self.off else None
         self._named = [
             os.path.join(folders[owner], os.path.expanduser(word))
             for owner, command in steps
@@ -71,7 +71,7 @@ class Isolator:
             self._is_the_jobs,
             programs,
             commits.ends.old[0],
-            visible=self._visible,
+            visible=self.shares_disk,
         )
         if self._installer and self.environments and (why := cannot_mount(home())):
             active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
@@ -84,7 +84,7 @@ class Isolator:
 
     @functools.cached_property
     def environments(self) -> tuple[str, ...]:
-        if self.off or not self._visible:
+        if self.off or not self.shares_disk:
             return ()
         paths = [*self._named, *map(self.local.path, self.local.entries)]
         ours = filter(None, (self.local.tree, str(home().resolve())))
@@ -96,7 +96,7 @@ class Isolator:
         links = (os.path.join(self._overlay.folder, path) for path in self._overlay.files)
         out = (link for link in links if os.path.islink(link) and os.readlink(link).startswith("/"))
         folders = (self.repository.common_dir, *filter(os.path.isdir, out))
-        return (*self.environments, *map(os.path.realpath, folders)) if self._visible else ()
+        return (*self.environments, *map(os.path.realpath, folders)) if self.shares_disk else ()
 
     @functools.cached_property
     def head(self) -> str | None:
@@ -127,7 +127,7 @@ class Isolator:
             return False
         if self.local.small(entry) is not None:
             return True
-        return self._visible and not self.off and not cannot_trace()
+        return self.shares_disk and not self.off and not cannot_trace()
 
     @functools.cached_property
     def spare(self) -> frozenset[str]:
@@ -167,7 +167,7 @@ class Isolator:
             # Or a job that builds there would leave other commits' products in the user's tree.
             layered = {tree, *(folder for folder in layered if not inside(folder, tree))}
         protected = (*self._guarded, *placed.linked)
-        if tree and self._visible and not given.writes_tree:
+        if tree and self.shares_disk and not given.writes_tree:
             protected += (tree,)
         sandbox = Sandbox(
             trace_setup=True,
@@ -195,7 +195,7 @@ class Isolator:
             wanted = local.named_in(result.failure.message, checkout.root, workdir)
             lacks = ignored_and_missing(result.failure.message, missing, checkout)
         made = self._users(written)
-        if gap and self._visible:
+        if gap and self.shares_disk:
             left = (e for e in local.entries if os.path.lexists(f"{checkout.root}/{e}"))
             made.update(entry for entry in left if entry not in given.supplied)
         own = checkout.files.keys() - self._overlay.files.keys()

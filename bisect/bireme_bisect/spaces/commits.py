@@ -38,6 +38,7 @@ class CommitSpace(SearchSpace):
         self._load(commits)
         self._lay_out()
         self._checkouts = CheckoutPool(repository, commits.overlay, home())
+        self.submodules = self._checkouts.submodules
         self.isolator = Isolator(job, commits, redirect, options)
         # Each slot's checkout, the job aimed at it, and the variables that the job inherits.
         self._slots: dict[TrialSlot, tuple[Lease, JobSpec, Mapping[str, str]]] = {}

@@ -30,6 +30,8 @@ class Choice:
     tracing: Tracing = field(default="opens", compare=False)
     # The seconds after which it is cut short.
     limit: float | None = field(default=None, compare=False)
+    # It is of a part of a culprit, and `at` is no point of the space.
+    narrowing: bool = False
 
 
 class Description(TypedDict, total=False):
@@ -66,6 +68,14 @@ class SearchSpace(Protocol):
 
     def trial(self, choice: Choice, slot: TrialSlot) -> TrialSpec:
         """Called in the slot's thread. Raises Untestable, or for a revert RevertConflict."""
+
+    def verify(self, slot: TrialSlot) -> None:
+        """Called after the run. Raises Untestable if that was not of the point after all."""
+        return
+
+    def advice(self, *, swapped: bool) -> str | None:
+        """What to do about ends that behave alike or are swapped, if not as for any range."""
+        return None
 
     def ready(self, built: Collection[int]) -> set[int] | None:
         """The points that need no build once `built` have theirs. None: all of them."""

@@ -57,6 +57,8 @@ class TrialSlot:
         self.nodes = self.resources.enter_context(launcher.slot(exclusive=exclusive))
         self.thread = ThreadPoolExecutor(1, f"slot-{number}")
         self.visited: set[Hashable] = set()
+        # That of its latest trial, for whatever makes the trial ready.
+        self.stop = StopRequest()
         # None while it runs a trial, and once it has given up its nodes.
         self.idle_since: float | None = None
 
@@ -152,7 +154,7 @@ class Pool(Generic[Point, Record]):
     def _submit(self, point: Point, slot: TrialSlot) -> None:
         self._number += 1
         trial = RunningTrial(self._parent, self._number, point, slot)
-        slot.idle_since = None
+        slot.idle_since, slot.stop = None, trial.stop
         if self._spec.affinity:
             slot.visited.add(point)
         future = slot.thread.submit(self._make, trial)

@@ -4,6 +4,7 @@
 #   bireme run configs/cases/embedding-on-gpu/job.yaml
 #   bireme sweep configs/cases/embedding-on-gpu/job.yaml \
 #     --over env.CARDS=2,8 --over env.BATCH=64,256 --over env.EMBEDDING=gpu,cpu --repeat 2
+#   bireme bisect --job configs/cases/embedding-on-gpu/job.yaml --over placement --deterministic
 name: embedding-on-gpu
 
 env:

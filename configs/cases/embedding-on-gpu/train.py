@@ -1,15 +1,26 @@
 """A sparse embedding that is read from several cards. There is no GPU here: a card is a thread.
 
-With EMBEDDING=gpu the table's rows lie on card 0, and from batch 41 on the other cards look rows
-up with card 0's addresses. With EMBEDDING=cpu every card is handed copies of the rows.
+On the GPU the table's rows lie on card 0, and from batch 41 on the other cards look rows up with
+card 0's addresses. From the CPU every card is handed copies of the rows.
 """
 
 import os
 import threading
 
+from imitation import place
+
 CARDS = int(os.environ["CARDS"])
 BATCH = int(os.environ["BATCH"])
-ON_GPU = os.environ["EMBEDDING"] == "gpu"
+
+LAYERS = {
+    "dense": ("Linear", 13 * 64),
+    "embedding": ("Embedding", 1_000_000 * 16),
+    **{f"cross.{number}": ("Linear", 80 * 80) for number in range(3)},
+    **{f"tower.{number}": ("Linear", 128 * 128) for number in range(6)},
+    "head": ("Linear", 128),
+}
+devices = place(LAYERS, {"embedding": "cpu"} if os.environ["EMBEDDING"] == "cpu" else {})
+ON_GPU = devices["embedding"] != "cpu"
 
 # Until then, the rows that each card was given at the start are enough.
 FIRST_MISS = 41

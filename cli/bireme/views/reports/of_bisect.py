@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from bireme.views.reports import comparison, evidence, history
+from bireme.views.reports import comparison, evidence, history, narrowed
 from bireme.views.reports import document as d
 from bireme.views.reports.evidence import Example, clip, some, tally
 from bireme.views.reports.secrets import Masker
-from bireme.views.terminal.bisect import level, percent, question
+from bireme.views.terminal.bisect import inner_title, level, percent, question, set_title
+from bireme.views.terminal.narrowed import descent
 from bireme.views.terminal.text import duration
 from bireme_bisect.bisection.baseline import settled
 from bireme_bisect.bisection.journal import BisectJournal
@@ -55,13 +56,18 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
         failure = culprit.after or culprit.before
         seen = examples.get(failure.signature) if failure else None
         compared = comparison.blocks(entry, result, culprit) if number <= _COMPARED else []
-        sections.insert(-1, d.Section(title, _culprit(result, culprit, seen, compared)))
+        unmasked = descent(stored.culprits[number - 1])
+        for each, as_stored in zip(descent(culprit), unmasked, strict=True):
+            below = narrowed.blocks(result, each, as_stored) + ([] if each.repo else compared)
+            heading = inner_title(each) if each.repo else title
+            sections.insert(-1, d.Section(heading, _culprit(result, each, seen, below)))
     which = _which(result, trials, list(failures.values())) if len(failures) > 1 else {}
-    chart = history.chart(result, which)
+    chart = None if result.seeks_set else history.chart(result, which)
     blocks = [*([chart] if chart else []), *history.table(result, which)]
     mode = "Each run was judged by a person (`--ask`)." if result.asked else _MODES.get(result.mode)
     how = f"{question(result)}. {mode or ''}"
     sections.append(d.Section("History", [*blocks, d.Paragraph(d.prose(how), "faint")]))
+    sections.append(d.Section("Narrowing", narrowed.runs(result)))
     for number, (signature, failure) in enumerate(list(failures.items())[:_FAILURES], 1):
         seen = examples[signature]
         shown = (seen.result.failure if seen else None) or failure
@@ -74,6 +80,7 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
         evidence.reproduce(result.command, None if request.plain else job, entry, result.cwd),
     ]
     figures = [tally(result.size, "value" if result.key else "commit"), tally(result.runs, "run")]
+    figures = figures[1:] if result.seeks_set else figures
     figures += [tally(result.builds, "build")] if result.builds else []
     figures.append((duration(result.seconds), "in all"))
     if result.culprits and result.mode != "deterministic":
@@ -119,6 +126,8 @@ def _example(
 
 
 def _role(result: BisectResult, culprit: Culprit) -> str:
+    if result.seeks_set:
+        return set_title(culprit)
     if result.key:
         return "First failing value" if culprit.after else "First changed value"
     return "Fix" if culprit.before and not culprit.after else "Culprit"
@@ -138,6 +147,8 @@ def _title(result: BisectResult) -> str:
     (culprit,) = result.culprits
     if culprit.details:
         name = f"{culprit.details.commit[:7]} {clip(culprit.details.subject, 150)}"
+    elif result.seeks_set:
+        name = clip(result.named(culprit), 150)
     else:
         name = f"{result.key}={clip(culprit.value or '', 100)}"
     return f"{_role(result, culprit)}: {name}"
@@ -156,9 +167,10 @@ def _lead(result: BisectResult) -> d.Text:
         states = [first.before, *(culprit.after for culprit in result.culprits[:4])]
         spans = [span for state in states for span in (", then ", *_behaviour(state, 80))]
         return ("The job ", *spans[1:], ", and so on." if len(later) > 3 else ".")
+    since = "As given" if first.layers else "With this change" if first.packages else "From here on"
     if result.metric:
-        return f"From here on, {_sides(result, first)}."
-    since, rate, other = ("From here on", first.new, first.old)
+        return f"{since}, {_sides(result, first)}."
+    rate, other = first.new, first.old
     if not first.after:
         since, rate, other = ("Until here", first.old, first.new)
     often = ""
@@ -196,7 +208,8 @@ def _culprit(
     details, merge = None if culprit.candidates else culprit.details, culprit.merge_details
     facts: list[tuple[str, d.Text | None]] = []
     if culprit.candidates:
-        facts.append(("One of", d.Code(some([*map(result.short, culprit.candidates)], 20))))
+        names = [at[:7] if culprit.repo else result.short(at) for at in culprit.candidates]
+        facts.append(("One of", d.Code(some(names, 20))))
     elif details:
         pull = next((it for it in (details, merge) if it and it.pull_request), None)
         facts += [
@@ -208,11 +221,13 @@ def _culprit(
             ),
             ("Merged by", _commit(merge, 12) if merge else None),
         ]
-    else:
+    elif culprit.value is not None:
         facts += [
             ("Value", d.Code(f"{result.key}={culprit.value}")),
             ("Just after", d.Code(f"{result.key}={culprit.previous}")),
         ]
+    if culprit.repo:
+        return [d.Facts(facts), *compared]
     if result.metric:
         noise = f"; runs vary by ±{level(result, result.noise)}" if result.noise else ""
         facts.append(("Change", _sides(result, culprit) + noise))

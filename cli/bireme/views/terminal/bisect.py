@@ -4,13 +4,18 @@ import functools
 import math
 
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
 
+from bireme.views.terminal import narrowed
 from bireme.views.terminal.text import duration, print_row, printable, size, some
 from bireme_bisect.bisection.result import BisectResult, Culprit
+from bireme_jobs.bisect_defaults import PACKAGES, PLACEMENT
 from bireme_jobs.failures.model import Failure
 
 _LISTED = 10
 _HEADLINES = {
+    "found": "Not narrowed to the end",
     "ambiguous": "Ambiguous",
     "not_reproduced": "Not reproduced",
     "inconclusive": "Inconclusive",
@@ -21,17 +26,20 @@ def show_bisect(console: Console, result: BisectResult) -> None:
     row = functools.partial(print_row, console)
     if not result.finished:
         console.print(f"Bisect {result.id} is {result.state}: {printable(question(result))}")
+        row("Culprit", [*map(result.named, result.culprits)])
         row("So far", [state_line(result)] if result.runs else [])
         row("Waiting for", [result.waiting_for] if result.waiting_for else [])
         row("Next", [f"`bireme status {result.id}` shows it; `bireme stop {result.id}` ends it."])
         return
-    if result.outcome != "found":
+    if result.outcome != "found" or result.message:
         headline = _HEADLINES[result.outcome] + ": " if result.state == "finished" else ""
         console.print(printable(f"{headline}{result.message}"), style="bold yellow")
     for number, culprit in enumerate(result.culprits, 1):
-        console.print(printable(_headline(result, culprit, number)), style="bold green")
-        for label, lines in _about(result, culprit):
-            row(label, lines)
+        for each in narrowed.descent(culprit):
+            console.print(printable(_headline(result, each, number)), style="bold green")
+            for label, lines in (*_about(result, each), *narrowed.rows(result, each)):
+                row(label, lines)
+            _show_listing(console, result, each)
     if not result.culprits and result.failure and result.outcome != "not_reproduced":
         row("Failure", [_failure(result.failure)])
     row("Candidates", _candidates(result))
@@ -49,7 +57,23 @@ def show_bisect(console: Console, result: BisectResult) -> None:
     row("ID", [result.id])
 
 
+def _show_listing(console: Console, result: BisectResult, culprit: Culprit) -> None:
+    text, exact = narrowed.listing(culprit)
+    if path := narrowed.patch_path(result, culprit):
+        print_row(console, "Patch", [path if exact else f"{path} (shown only in part)"])
+    if text:
+        # Segments, since Rich would turn the tabs of any other text into spaces.
+        styles = {"+": "green", "-": "red", "@": "cyan"}
+        lines = (f"{line}\n" for line in ("", *text.split("\n")))
+        segments = (Segment(line, Style.parse(styles.get(line[0], "none"))) for line in lines)
+        console.print(Segments(segments), end="")
+
+
 def question(result: BisectResult) -> str:
+    if result.key == PACKAGES:
+        return "the packages that differ between good-env and bad-env"
+    if result.key == PLACEMENT:
+        return "the layers to keep on the CPU, between all-cpu and as-given"
     ends = ", ".join(map(result.short, result.old_ends))
     things = _count(result.size, "value" if result.key else "commit")
     return f"{things} from {ends} to {result.short(result.new_end)}"
@@ -57,6 +81,10 @@ def question(result: BisectResult) -> str:
 
 def state_line(result: BisectResult) -> str:
     """Where a running search stands."""
+    if result.culprits or result.narrowing_runs:
+        return f"narrowing, {result.left:,} left"
+    if result.seeks_set:
+        return "comparing the two ends"
     parts = [f"{result.left:,} left"]
     if result.candidates:
         suspect = result.candidates[0]
@@ -97,8 +125,22 @@ def _sides(result: BisectResult, old: float | None, new: float | None) -> str:
     )
 
 
+def inner_title(culprit: Culprit) -> str:
+    lost = culprit.before and not culprit.after
+    return f"In {culprit.repo}" + ", the commit that makes it pass" * bool(lost)
+
+
+def set_title(culprit: Culprit) -> str:
+    title = "Keep on the CPU" if culprit.layers else "Culprit"
+    return title if culprit.narrowing and culprit.narrowing.minimal else f"{title}, so far"
+
+
 def _headline(result: BisectResult, culprit: Culprit, number: int) -> str:
-    if len(result.culprits) > 1:
+    if culprit.repo:
+        title = inner_title(culprit)
+    elif result.seeks_set:
+        return f"{set_title(culprit)}: {result.named(culprit)}"
+    elif len(result.culprits) > 1:
         title = f"Change {number} of {len(result.culprits)}"
     elif result.key:
         title = (
@@ -106,10 +148,9 @@ def _headline(result: BisectResult, culprit: Culprit, number: int) -> str:
         )
     else:
         title = "Fixed by" if culprit.before and not culprit.after else "Culprit"
-    if culprit.candidates:
-        return (
-            f"{title}: one of {', '.join(some([*map(result.short, culprit.candidates)], _LISTED))}"
-        )
+    if culprit.candidates or not (culprit.details or culprit.value):
+        names = [at[:7] if culprit.repo else result.short(at) for at in culprit.candidates]
+        return f"{title}: one of {', '.join(some(names, _LISTED)) or 'its commits'}"
     if culprit.details:
         return f"{title}: {culprit.details.commit[:12]} {culprit.details.subject}"
     return f"{title}: {result.key}={culprit.value}"
@@ -125,15 +166,15 @@ def _about(result: BisectResult, culprit: Culprit) -> list[tuple[str, list[str]]
         if link := details.pull_request_url or (merge and merge.pull_request_url):
             rows.append(("Pull request", [link]))
         more = [f"and {details.file_count - 5} more"] if details.file_count > 5 else []
-        rows.append(("Files", [*details.files[:5], *more]))
+        rows.append(("Files", [] if culprit.hunks else [*details.files[:5], *more]))
     elif culprit.previous is not None and not culprit.candidates:
         rows.append(("Just after", [f"{result.key}={culprit.previous}"]))
-    if not result.metric:
+    if not (result.metric or culprit.repo):
         if len(result.culprits) > 1 or (culprit.before and culprit.after):
             rows += [("Before", [_failure(culprit.before)]), ("After", [_failure(culprit.after)])]
         else:
             rows.append(("Failure", [_failure(culprit.after or culprit.before)]))
-    if result.mode != "deterministic":
+    if result.mode != "deterministic" and culprit.confidence:
         sides = _sides(result, culprit.old, culprit.new)
         rows.append(("Confidence", [percent(culprit.confidence) + (f"; {sides}" if sides else "")]))
     return [*rows, ("Suspected", [*culprit.suspected])]
@@ -147,7 +188,7 @@ def _failure(failure: Failure | None) -> str:
 
 
 def _candidates(result: BisectResult) -> list[str]:
-    if result.culprits:
+    if result.culprits or result.seeks_set:
         return []
     points = {point.at: point for point in result.points}
     lines = [

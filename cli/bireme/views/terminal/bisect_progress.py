@@ -33,7 +33,7 @@ class _View:
     def _update(self, result: BisectResult) -> None:
         old_ends = self._result.old_ends if self._result else ()
         first, self._result, self._since = self._result is None, result, time.monotonic()
-        runs = (*result.set_aside, *result.history)
+        runs = (*result.set_aside, *result.history, *result.narrowing_runs)
         if first:
             # Runs from before a resumption were shown then.
             self._shown = {run.id for run in runs}
@@ -47,6 +47,8 @@ class _View:
         elif result.old_ends != old_ends:
             self._out.print(printable(f"Going further back: {question(result)}"))
         for run in (run for run in runs if run.id not in self._shown):
+            if run in result.narrowing_runs[:1] and result.repo:
+                self._out.print(f"Narrowing {', '.join(map(result.named, result.culprits))}")
             last = run is runs[-1] and not result.finished and not run.reverted
             self._out.print(self._line(result, run, last and not self._out.is_interactive))
             self._shown.add(run.id)
@@ -58,7 +60,8 @@ class _View:
         verdict = "check" if run in result.set_aside else "cut" if run.cut_short else verdict
         line = Text.assemble(
             (f"{run.id.partition('.')[2]:>4}  ", "dim"),
-            printable(result.short(run.at)) + (" reverted  " if run.reverted else "  "),
+            printable(run.at if run in result.narrowing_runs else result.short(run.at))
+            + (" reverted  " if run.reverted else "  "),
             (f"{verdict:<5}", _STYLES[run.verdict]),
             (f"  {duration(run.seconds)}", "dim"),
         )
@@ -72,7 +75,9 @@ class _View:
         result = self._result
         if result is None or result.finished:
             return Text()
-        running = ", ".join(map(result.short, result.running))
+        running = ", ".join(
+            result.running if result.culprits else map(result.short, result.running)
+        )
         waited = duration(time.monotonic() - self._since)
         return Text.assemble(
             (printable(state_line(result)), "bold"),

@@ -1,0 +1,1 @@
+"""Going below a culprit: its hunks, the repositories that it pins, packages and layers."""

@@ -1,0 +1,1 @@
+"""Python environments: reading what they hold, and building our own with uv."""

@@ -1,0 +1,96 @@
+"""What a culprit was narrowed to, in the words that the terminal and reports share."""
+
+import json
+import os
+import re
+
+from bireme.views.terminal.text import printable, some
+from bireme_bisect.bisection.narrowed import Package, as_diff
+from bireme_bisect.bisection.result import BisectResult, Culprit
+from bireme_jobs.wording import counted
+
+MOST_LINES = 300
+_LISTED = 20
+
+
+def rows(result: BisectResult, culprit: Culprit) -> list[tuple[str, list[str]]]:
+    narrowing = culprit.narrowing
+    if narrowing is None:
+        return []
+    parts = len(culprit.hunks or culprit.packages or culprit.layers)
+    noun = "hunk" if culprit.hunks else "package" if culprit.packages else "layer"
+    size = f"{parts:,} of {counted(max(narrowing.among, parts), noun)}"
+    if not narrowing.minimal:
+        size += ", the fewest so far"
+    elif narrowing.among > 1 and (rest := _rest(result, culprit)):
+        size += f". {rest}"
+    unfinished = narrowing.message if narrowing.message != result.message else None
+    return [
+        ("Packages", some([*map(_package, culprit.packages)], _LISTED)),
+        ("Layers", some(culprit.layers, _LISTED) if culprit.layers[3:] else []),
+        ("Narrowed to", [size] if parts else []),
+        ("Supporting", some(_supporting(culprit), _LISTED)),
+        ("No further", [unfinished] if unfinished else []),
+    ]
+
+
+def _package(package: Package) -> str:
+    old, new = package.old or "not installed", package.new or "not installed"
+    text = f"{package.name} {old} -> {new}"
+    if package.last_good:
+        return f"{text}, the first bad release ({package.last_good} is good)"
+    return text + " (cannot be tested apart from the others)" * (package.without == "untestable")
+
+
+def _rest(result: BisectResult, culprit: Culprit) -> str | None:
+    """What the run of all the other changes showed."""
+    assert culprit.narrowing
+    rest = culprit.narrowing.rest
+    if rest is None:
+        return None
+    if rest == "untestable":
+        return "The others cannot be tested without these."
+    if culprit.layers:
+        cured = "With only these on the GPU, the job is still bad."
+        return cured if rest == "cured" else "Moving all the other layers cures it too."
+    if rest == "not_cured":
+        return "The others make the same difference, so there is a second cause."
+    fixes = not result.metric and culprit.before and not culprit.after
+    return f"With only the others, the job is {'still broken' if fixes else 'good'}."
+
+
+def _supporting(culprit: Culprit) -> list[str]:
+    """The hunks without which the rest cannot be tested, if others are known to be the cause."""
+    if all(hunk.without != "cured" for hunk in culprit.hunks):
+        return []
+    return [
+        " ".join([hunk.path, *re.findall(r"(?m)^@@ .*? @@", hunk.patch)[:1]])
+        for hunk in culprit.hunks
+        if hunk.without == "untestable"
+    ]
+
+
+def listing(culprit: Culprit) -> tuple[str, bool]:
+    """The diff, or the block for the job file, and whether it is all there as it should be."""
+    whole = as_diff(culprit.hunks) or _placement_block(culprit)
+    lines = whole.split("\n")[:-1]
+    shown = printable("".join(f"{line.removesuffix(chr(13))}\n" for line in lines[:MOST_LINES]))
+    return shown, shown == whole
+
+
+def _placement_block(culprit: Culprit) -> str:
+    lines = ["roles:"] if culprit.placement else []
+    for role, rules in culprit.placement.items():
+        lines += [f"  {role}:", "    placement:"]
+        lines += [f"      {json.dumps(p, ensure_ascii=False)}: {d}" for p, d in rules.items()]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def patch_path(result: BisectResult, culprit: Culprit) -> str | None:
+    name = culprit.narrowing and culprit.narrowing.patch_file
+    return os.path.join(result.folder, name) if name else None
+
+
+def descent(culprit: Culprit) -> list[Culprit]:
+    """The culprit, and those within it."""
+    return [culprit, *(descent(culprit.inner) if culprit.inner else ())]
