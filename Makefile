@@ -84,6 +84,7 @@ benchmarks: $(VENV)/dev-installed .venv-paddle/installed
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/search_scale.py
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/narrowing.py
 
 # HAZARDS takes options, as in `make hazards HAZARDS="--only lfs --histories 20"`.
 hazards: $(VENV)/dev-installed

@@ -42,8 +42,10 @@ class Narrowing:
     # None of those listed can be left out. Otherwise they are only the fewest so far.
     minimal: bool = False
     confidence: float = 0.0
-    # What all the changes do without those that are the cause.
+    # What all the changes do without those that are the cause, and without the `dependants`.
     rest: Rest | None = None
+    # Others that cannot be had without the cause.
+    dependants: tuple[str, ...] = ()
     # Why it went no further: a word for programs, and a sentence.
     reason: str | None = None
     message: str | None = None

@@ -184,10 +184,15 @@ class BisectResult:
         return self.key in (PACKAGES, PLACEMENT)
 
     def named(self, culprit: Culprit) -> str:
-        names = [package.name for package in culprit.packages] or culprit.layers
-        if self.seeks_set:
-            return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
-        return self.short(culprit.commit or culprit.value or "")
+        if not self.seeks_set:
+            return self.short(culprit.commit or culprit.value or "")
+        guilty = [each for each in culprit.packages if each.without == "cured" or each.last_good]
+        names = [package.name for package in guilty or culprit.packages] or culprit.layers
+        return (
+            ", ".join(names[:3]) + f" and {len(names) - 3:,} more"
+            if names[4:]
+            else ", ".join(names)
+        )
 
     def short(self, at: str) -> str:
         """How people name a commit or value."""

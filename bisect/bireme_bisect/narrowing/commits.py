@@ -59,6 +59,9 @@ class HunkStage(SetStage):
         subject = parent, commit, [(p.file.path, p.old, p.new) for p in pieces]
         super().__init__(question, subject, changes)
 
+    def _called(self, change: int) -> str:
+        return self._pieces[change].file.path
+
     def _made(self, chosen: Subset, instead: tuple[Piece, bytes] | None = None) -> str:
         if not instead and chosen in (0, self.changes.whole):
             return self._commit if chosen else self._parent
@@ -93,12 +96,13 @@ class HunkStage(SetStage):
 
     def _follow(self) -> Stage | None:
         best = self.search.best()
-        for number in members(union(best.causes) or best.subset) if best.minimal else ():
-            if move := self._move(self._pieces[number], best.subset):
-                before = self.changes.without(best.subset, 1 << number)
-                return commit_stage(
-                    self.question.between(self.name(before), self.name(best.subset)), move
-                )
+        for number in members(union(best.causes)):
+            if move := self._move(piece := self._pieces[number], best.subset):
+                question = self.question.up_to(self.name(best.subset), str(number))
+                # A pin's hunk may change more than the pin, so only a run can show its old end.
+                if _is_submodule(piece.file):
+                    question = replace(question, old=self.name(best.subset & ~(1 << number)))
+                return commit_stage(question, move)
         return None
 
     def _move(self, piece: Piece, kept: Subset) -> Move | None:

@@ -95,7 +95,7 @@ class Descent:
         """Take in all the runs of parts so far, those of other culprits too."""
         if isinstance(self._first, Stage):
             self.judged = sides(self._basis, self._culprit, self._question, parts)
-            self._first.update([(j.trial.at, j.verdict) for j in self.judged])
+            self._first.update([(j.trial.at, j.verdict) for j in self.judged if not j.trial.cut])
 
     def describe(self, limit: Halt) -> Culprit:
         first = self._first

@@ -99,8 +99,11 @@ class LayerStage(SetStage):
     def _trial(self, point: int, slot: TrialSlot) -> TrialSpec:
         return self._space.with_placements(self._placements(point))
 
+    def _called(self, change: int) -> str:
+        return self._layers[change].name
+
     def _label(self, point: int) -> str:
-        return f"{super()._label(point)} on the CPU"
+        return f"on the CPU: {super()._label(point)}"
 
     def _with_set(self, culprit: Culprit, best: Smallest) -> Culprit:
         names = dict.fromkeys(self._layers[number].name for number in members(best.subset))

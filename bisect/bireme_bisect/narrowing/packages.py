@@ -41,6 +41,15 @@ class PackageStage(SetStage):
         }
         super().__init__(question, names, Changes(names, numbered))
 
+    def _called(self, change: int) -> str:
+        return self._names[change]
+
+    def _lead(self, block: Subset) -> str:
+        """Of packages that move together, the one that asks for the others."""
+        names, bad = self._all_called(block), self._sides.bad
+        requires = self.space.requirements.of
+        return max(names, key=lambda name: sum(n in names for n, _ in requires(bad.get(name))))
+
     def _pins(self, moved: Subset) -> Pins:
         good, bad = self._sides.good, self._sides.bad
         names = {self._names[number] for number in members(moved)}
@@ -51,6 +60,7 @@ class PackageStage(SetStage):
         return self.space.with_pins(self._pins(point), slot)
 
     def _with_set(self, culprit: Culprit, best: Smallest) -> Culprit:
+        leads = [self._lead(block) for block in best.causes]
         packages = tuple(
             Package(
                 name,
@@ -58,7 +68,7 @@ class PackageStage(SetStage):
                 _spelled(self._sides.bad.get(name)),
                 without(best, [number]),
             )
-            for number in sorted(members(best.subset), key=lambda n: best.without.get(n) != "old")
+            for number in sorted(members(best.subset), key=lambda n: self._names[n] not in leads)
             for name in [self._names[number]]
         )
         return replace(culprit, packages=packages, confidence=best.confidence)
@@ -74,15 +84,9 @@ class PackageStage(SetStage):
         if self._workshop is None or not causes:
             return None
         best, (block, *later) = self.search.best(), causes
-        names = [self._names[number] for number in members(block)]
-        # Of packages that move together, the one that asks for the others leads.
-        lead = max(
-            names, key=lambda n: sum(o in names for o, _ in self.space.requirements.of(pins.get(n)))
-        )
+        lead = self._lead(block)
         old, new = self._sides.good.get(lead), pins.get(lead)
-        alone = len(best.causes) == 1
-        before = self.name(self.changes.without(best.subset, block)) if alone else f"{name}-{lead}"
-        question = self.question.between(before, name)
+        question = self.question.up_to(name, lead)
         if old and new and old.version and new.version:
             others = {
                 self._names[n] for cause in best.causes if cause != block for n in members(cause)
@@ -126,6 +130,8 @@ class ReleaseStage(RangeStage):
         self._companions, self._later = sorted(companions & pins.keys()), later
         self._installer, ends = packages.space.installer, (old.spelled, pins[old.name].spelled)
         self._resolved: dict[int, Pins] = {}
+        # The pins just before the first bad release, and at it.
+        self._around: list[Pins] = []
         try:
             versions = (ends[0], *self._installer.releases(old.name, *ends), ends[1])
         except InstallError as error:
@@ -159,10 +165,10 @@ class ReleaseStage(RangeStage):
         if self.found is None:
             return self._packages.onward(self._later, self._pins, self.question.new)
         try:
-            sides = [self._pins_at(point, StopRequest()) for point in (self.found - 1, self.found)]
+            self._around = [self._pins_at(p, StopRequest()) for p in (self.found - 1, self.found)]
         except InstallError as error:
             raise inner.unreachable(f"The releases of {self._name}", error.message) from None
-        return self._packages.onward(self._later, sides[1], self.name(self.found))
+        return self._packages.onward(self._later, self._around[1], self.name(self.found))
 
     def _describe(self, culprit: Culprit, limit: Halt) -> Culprit:
         found = self.found
@@ -173,7 +179,7 @@ class ReleaseStage(RangeStage):
                 " The first bad one is after {} and no later than {}.".format(*span) if span else ""
             )
             culprit = Halt(halt.reason, halt.message + where).on(culprit)
-        elif not self._halt:
+        elif self._around:
             confidence = culprit.confidence * self.state.changes[0].confidence
             culprit = replace(
                 culprit, packages=self._at_release(culprit.packages, found), confidence=confidence
@@ -182,7 +188,7 @@ class ReleaseStage(RangeStage):
 
     def _at_release(self, packages: Sequence[Package], found: int) -> tuple[Package, ...]:
         """With any that this release moved and the last did not: the fault may be theirs."""
-        before, pins = (self._pins_at(point, StopRequest()) for point in (found - 1, found))
+        before, pins = self._around
         good, listed = self._packages.space.environments.good, {p.name: p for p in packages}
         for name in sorted(n for n in pins if pins[n] not in (before.get(n), good.get(n))):
             listed.setdefault(name, Package(name, _spelled(good.get(name)), None, "untestable"))

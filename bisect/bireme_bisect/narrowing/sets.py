@@ -9,10 +9,11 @@ from bireme_bisect.bisection.result import Culprit
 from bireme_bisect.narrowing.stage import Halt, Question, Stage
 from bireme_bisect.search import Observation, Reason
 from bireme_bisect.search.smallest import Behaviour, SetSearch, Smallest
-from bireme_bisect.search.subsets import Changes
+from bireme_bisect.search.subsets import Changes, Subset, members
 from bireme_jobs.wording import counted
 
 MOST_CHANGES = 20_000
+_NAMED = 3
 _RESTS: dict[Behaviour | None, Rest | None] = {
     "old": "cured",
     "new": "not_cured",
@@ -64,11 +65,23 @@ class SetStage(Stage):
         return self.search.matters(point)
 
     def _label(self, point: int) -> str:
-        return f"{point.bit_count():,} of {counted(self.changes.count, self.noun)}"
+        size = f"{point.bit_count():,} of {counted(self.changes.count, self.noun)}"
+        others = self.changes.whole & ~point
+        fewer, word = min((point, ""), (others, "not "), key=lambda pair: pair[0].bit_count())
+        if not 0 < fewer.bit_count() <= _NAMED:
+            return size
+        return f"{size} ({word}{', '.join(self._all_called(fewer))})"
+
+    def _all_called(self, some: Subset) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(self._called, members(some))))
+
+    @abstractmethod
+    def _called(self, change: int) -> str: ...
 
     def _describe(self, culprit: Culprit, limit: Halt) -> Culprit:
         best = self.search.best()
         narrowing = Narrowing(self.changes.count, best.minimal, best.confidence, _RESTS[best.rest])
+        narrowing = replace(narrowing, dependants=self._all_called(best.dependants))
         found = self._with_set(replace(culprit, narrowing=narrowing), best)
         if not self.done:
             return limit.on(found)

@@ -27,6 +27,10 @@ class Question:
     def between(self, old: str, new: str) -> "Question":
         return Question(old, new, self.settings)
 
+    def up_to(self, new: str, undone: str) -> "Question":
+        """From an old end that nothing has run yet: `new`, with one thing `undone`."""
+        return self.between(f"{undone} undone in {new}", new)
+
     def reversed(self) -> "Question":
         return Question(self.new, self.old, replace(self.settings, fix=not self.settings.fix))
 

@@ -22,7 +22,7 @@ def markers(python_version: str) -> dict[str, str]:
 
 
 def compare(good: str, bad: str) -> Environments:
-    paths = dict(zip(_FLAGS, map(os.path.expanduser, (good, bad)), strict=True))
+    paths = dict(zip(_FLAGS, map(_place, (good, bad)), strict=True))
     venvs = {f: freeze.read_environment(p, f) for f, p in paths.items() if os.path.isdir(p)}
     pythons = [_about(side.python, flag) for flag, side in venvs.items()]
     version, python = (pythons or [_about(shutil.which("python") or shutil.which("python3"))])[-1]
@@ -43,6 +43,12 @@ def compare(good: str, bad: str) -> Environments:
         {a.partition("=")[0] if a.startswith("--index-url") else a: a for a in index}.values()
     )
     gaps += _without_unavailable(Installer(python, index), old, new)
+    gaps += [
+        f"{name} is an editable clone. Trials installed the commit that its line names, without "
+        "your own edits. To use the folder, give the virtualenv in place of the file."
+        for name in dict.fromkeys((*old.clones, *new.clones))
+        if name in old.pins or name in new.pins
+    ]
     folders = dict.fromkeys(filter(os.path.isdir, (*new.folders.values(), *old.folders.values())))
     found = Environments(old.pins, new.pins, python, version, index, tuple(folders), tuple(gaps))
     if not found.changed:
@@ -51,6 +57,14 @@ def compare(good: str, bad: str) -> Environments:
             "If your own code changed, search its commits with --good and --bad.",
         )
     return found
+
+
+def _place(path: str) -> str:
+    """An environment's python stands for it."""
+    path = os.path.expanduser(path)
+    above, program = os.path.split(path)
+    root = os.path.dirname(above) or "."
+    return root if program.startswith("python") and freeze.is_environment(root) else path
 
 
 def _about(python: str | None, flag: str = "") -> tuple[str, str]:

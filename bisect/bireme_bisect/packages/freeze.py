@@ -39,6 +39,8 @@ class Freeze:
     pins: dict[str, Pin] = field(default_factory=dict)
     # Projects that were installed from a folder, editable or not, by how messages name them.
     folders: dict[str, str] = field(default_factory=dict)
+    # The packages whose line names the commit of an editable clone, and not its folder.
+    clones: list[str] = field(default_factory=list)
     index: list[str] = field(default_factory=list)
     # A virtualenv's own interpreter.
     python: str | None = None
@@ -137,6 +139,7 @@ def _take(freeze: Freeze, line: str, beside: str, markers: dict[str, str]) -> No
         url = Path(local).as_uri()
     if not name:
         raise ValueError("does not say which package it is")
+    freeze.clones += [canonicalize_name(name)] * (place != line)
     _add(freeze, Pin(canonicalize_name(name), url=without_credentials(url)))
 
 

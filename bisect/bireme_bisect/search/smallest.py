@@ -34,10 +34,13 @@ class Smallest:
     confidence: float = 0.0
     # By change: how the set behaves without it.
     without: Mapping[int, Behaviour] = field(default_factory=dict)
-    # The blocks without which it behaves as old.
+    # The blocks without which it behaves as old. If it cannot be tested without any one, all
+    # those that no other is known to need.
     causes: tuple[Subset, ...] = ()
-    # How all the changes behave without those that make the difference. None: it is not known.
+    # How all the changes behave without the causes, and without the `dependants` that need those.
+    # None: it is not known.
     rest: Behaviour | None = None
+    dependants: Subset = 0
     # Why the search gave up.
     reason: Reason | None = None
 
@@ -128,17 +131,18 @@ class SetSearch:
                 fruitless += 1
             else:
                 best = self._minimal(without, confidence)
-                spare = [block for block in without if block not in best.causes]
+                sure = [block for block, how in without.items() if how == "old"]
+                spare = [block for block in without if block not in sure]
             self._best = best
             # Two changes that only need each other can go together, though neither can alone.
-            if len(spare) < 2 or len(spare) + len(best.causes) < 3 or fruitless == _FRUITLESS:
+            if len(spare) < 2 or len(spare) + len(sure) < 3 or fruitless == _FRUITLESS:
                 break
             random.Random(fruitless).shuffle(spare)
-            found = list(best.causes)
+            found = list(sure)
             order = changes.in_order([*found, *spare, *order])
-        rest = changes.without(changes.whole, union(best.causes) or best.subset)
+        rest = changes.without(changes.whole, union(best.causes))
         how = (yield from self._try(rest, changes.whole, 1))[0] if rest else "old"
-        self._best = replace(best, rest=how)
+        self._best = replace(best, rest=how, dependants=changes.whole & ~rest & ~union(best.causes))
 
     def _reduce(
         self, found: list[Subset], order: list[Subset]
@@ -245,4 +249,6 @@ class SetSearch:
         alone = {b.bit_length() - 1: how for b, how in without.items() if b.bit_count() == 1}
         each = {change: alone.get(change, "untestable") for change in members(kept)}
         causes = tuple(block for block, how in without.items() if how == "old")
+        needed = union(self._changes.with_needed(block) & ~block for block in without)
+        causes = causes or tuple(block for block in without if not block & needed)
         return Smallest(kept, True, confidence, each, causes)

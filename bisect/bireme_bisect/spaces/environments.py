@@ -52,6 +52,8 @@ class EnvironmentSpace(PairSpace):
     def advice(self, *, swapped: bool) -> str:
         if swapped:
             return "Swap --good-env and --bad-env."
+        if self.environments.gaps:
+            return "The cause may be among what could not be searched, as the checks say."
         return (
             "Check that the job runs the `python` on its PATH, and installs no packages of its "
             "own. Otherwise the cause lies outside these packages."

@@ -36,6 +36,6 @@ class PlacementSpace(PairSpace):
 
     def advice(self, *, swapped: bool) -> str:
         return (
-            "Give the job the `placement` with which it fails, and check that its script calls "
-            "bireme_worker.place. Otherwise the cause is not where the layers are."
+            "Give the job the GPUs and the `placement` with which it fails, and check that its "
+            "script calls bireme_worker.place. Otherwise the cause is not where the layers are."
         )

@@ -115,3 +115,14 @@ def test_a_shallow_submodule_is_searched_once_its_origin_is_back(repo, new_repo,
     away.rename(lib.path)
     again = answer("resume", result["id"], "--narrow")
     assert again["culprits"][0]["inner"]["commit"] == lib["c3"]
+
+
+def test_a_pin_that_only_shares_its_hunk_with_the_cause_gets_no_culprit(repo, new_repo, bisect):
+    lib = library(new_repo("lib"))
+    for name, revision in (("old", "c0"), ("new", "c5")):
+        repo.commit(
+            name, {"setup.cfg": f"mode = {name}\nlib @ git+{lib.path.as_uri()}@{revision}\n"}
+        )
+    result = bisect(*SURE, "--", f"if grep -q 'mode = new' setup.cfg; then {BOOM}; fi")
+    inner = result["culprits"][0]["inner"]
+    assert (inner["commit"], inner["narrowing"]["reason"]) == (None, "not_reproduced")

@@ -77,6 +77,27 @@ def test_a_budget_then_the_package_then_its_first_bad_release(freezes, search, i
         assert "the first bad release" in shown.stdout
 
 
+def test_what_had_to_be_held_back_with_the_culprit_is_named(freezes, search, bireme):
+    freezes(4, lambda name, version: ["p02>=2"] * ((name, version) == ("p01", "2.0")))
+    result = search(*ENVS, *failing_if("'2.0' in (p01.VERSION, p02.VERSION)", "p01", "p02"))
+    assert moved(result) == [("p02", "1.0", "2.0")]
+    assert result["culprits"][0]["narrowing"]["dependants"] == ["p01"]
+    assert "and p01, which cannot do without it" in bireme("status", result["id"]).stdout
+
+
+def test_the_release_is_sought_although_the_old_one_breaks_on_what_the_new_needs(
+    freezes, search, index
+):
+    freezes(2, lambda name, version: ["p01>=2"] * ((name, version) == ("p00", "2.0")))
+    for version in ("1.1", "1.2"):
+        write_wheel(index, "p00", version)
+    broken = "p00.VERSION == '1.0' != p01.VERSION and 1 / 0"
+    result = search(
+        *ENVS, "--narrow", *failing_if(f"{broken} or p00.VERSION > '1.1'", "p00", "p01")
+    )
+    assert moved(result) == [("p00", "1.0", "1.2"), ("p01", "1.0", "2.0")]
+
+
 def test_virtualenvs_are_read_and_never_altered_even_by_a_job_that_names_one(
     freezes, search, index, tmp_path
 ):

@@ -65,7 +65,8 @@ def of_bisect(entry: Entry, stored: BisectResult) -> d.Document:
     chart = None if result.seeks_set else history.chart(result, which)
     blocks = [*([chart] if chart else []), *history.table(result, which)]
     mode = "Each run was judged by a person (`--ask`)." if result.asked else _MODES.get(result.mode)
-    how = f"{question(result)}. {mode or ''}"
+    asked = question(result)
+    how = f"{asked[:1].upper()}{asked[1:]}. {mode or ''}"
     sections.append(d.Section("History", [*blocks, d.Paragraph(d.prose(how), "faint")]))
     sections.append(d.Section("Narrowing", narrowed.runs(result)))
     for number, (signature, failure) in enumerate(list(failures.items())[:_FAILURES], 1):

@@ -22,12 +22,12 @@ def rows(result: BisectResult, culprit: Culprit) -> list[tuple[str, list[str]]]:
     size = f"{parts:,} of {counted(max(narrowing.among, parts), noun)}"
     if not narrowing.minimal:
         size += ", the fewest so far"
-    elif narrowing.among > 1 and (rest := _rest(result, culprit)):
+    elif narrowing.among > parts and (rest := _rest(result, culprit)):
         size += f". {rest}"
     unfinished = narrowing.message if narrowing.message != result.message else None
     return [
         ("Packages", some([*map(_package, culprit.packages)], _LISTED)),
-        ("Layers", some(culprit.layers, _LISTED) if culprit.layers[3:] else []),
+        ("Layers", some(culprit.layers, _LISTED) if culprit.layers[4:] else []),
         ("Narrowed to", [size] if parts else []),
         ("Supporting", some(_supporting(culprit), _LISTED)),
         ("No further", [unfinished] if unfinished else []),
@@ -49,14 +49,22 @@ def _rest(result: BisectResult, culprit: Culprit) -> str | None:
     if rest is None:
         return None
     if rest == "untestable":
-        return "The others cannot be tested without these."
+        return "The others cannot be tested without the cause."
     if culprit.layers:
         cured = "With only these on the GPU, the job is still bad."
-        return cured if rest == "cured" else "Moving all the other layers cures it too."
+        return (
+            cured
+            if rest == "cured"
+            else "With all the others on the CPU instead, it is cured too, as when weights are tied."
+        )
     if rest == "not_cured":
         return "The others make the same difference, so there is a second cause."
     fixes = not result.metric and culprit.before and not culprit.after
-    return f"With only the others, the job is {'still broken' if fixes else 'good'}."
+    state = "still broken" if fixes else "good"
+    if dependants := culprit.narrowing.dependants:
+        also = ", ".join(some(dependants, _LISTED))
+        return f"Without the cause, and {also}, which cannot do without it, the job is {state}."
+    return f"Without the cause, the job is {state}."
 
 
 def _supporting(culprit: Culprit) -> list[str]:
