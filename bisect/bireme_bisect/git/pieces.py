@@ -42,13 +42,24 @@ class Piece:
 
 
 class Difference:
-    """`finer` gives, for a path, another way to cut the file than into git's hunks."""
+    """`finer` gives, for a path, another way to cut the file than into git's hunks.
 
-    def __init__(self, git: Git, old: str, new: str, finer: Callable[[str], Finer | None]) -> None:
+    Files that are `left_out` have no pieces.
+    """
+
+    def __init__(
+        self,
+        git: Git,
+        old: str,
+        new: str,
+        finer: Callable[[str], Finer | None],
+        left_out: Callable[[str], bool] = lambda path: False,
+    ) -> None:
         self._git, self._old = git, old
         self._lines = functools.cache(self._read_lines)
         hunks = _hunks_by_blobs(git.read(*_PATCH, "--full-index", old, new))
         files = _files(git.run(*_DIFF, "-z", "--raw", old, new))
+        files = [file for file in files if not (left_out(file.path) and left_out(file.old_path))]
         # Edits need what is added, and what is deleted goes only once nothing uses it.
         files.sort(key=lambda file: (file.old is not None, file.new is None))
         self.pieces = [piece for file in files for piece in self._cut(file, hunks, finer)]

@@ -44,12 +44,12 @@ class HunkStage(SetStage):
             for each in (parent, commit):
                 complete(site.repository, site.repository.storage(home()), each)
             self._maker = CommitMaker(site.repository, parent, home())
-            self._difference = Difference(self._maker.git, parent, commit, by_package)
+            self._difference = Difference(self._maker.git, parent, commit, by_package, site.pinned)
         except InputError as error:
             raise inner.unreachable(f"The hunks of {commit[:7]}", error.message) from None
         self._pieces = pieces = self._difference.pieces
         if not pieces:
-            raise Halt("empty", f"{commit[:7]} changes no file.")
+            raise Halt("empty", f"{commit[:7]} changes no file that the runs get from it.")
         read = [not {p.file.path, p.file.old_path}.isdisjoint(site.read) for p in pieces]
         weights = [
             1.0 if was or _is_submodule(p.file) else _UNREAD

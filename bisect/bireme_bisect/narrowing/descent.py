@@ -76,7 +76,13 @@ class Descent:
         )
         read = {p for folder in folders for p in Isolator.inside_reads(read_traces(folder))}
         workshop = Workshop(self._entry.path, space.submodules, space.isolator.shares_disk)
-        return Site(workshop, space.commits.repository, trial, read=read)
+        return Site(
+            workshop,
+            space.commits.repository,
+            trial,
+            read=read,
+            pinned=space.commits.overlay.pinned,
+        )
 
     def _folders(self, at: str) -> list[str]:
         """Of one run for each way in which the bisect's runs of this point ended."""

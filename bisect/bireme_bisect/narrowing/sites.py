@@ -33,3 +33,5 @@ class Site:
     refusal: str | None = None
     # Its files that the culprit's run read.
     read: Collection[str] = ()
+    # Whether `--pin` replaces this file in every run, so that no change to it counts.
+    pinned: Callable[[str], bool] = lambda path: False

@@ -15,7 +15,7 @@ from itertools import accumulate, groupby
 from operator import or_
 from typing import Literal
 
-from bireme_bisect.search import Observation, Reason, Settings
+from bireme_bisect.search import Observation, Reason, Settings, Verdict
 from bireme_bisect.search.chains import Chain, Edge, Link
 from bireme_bisect.search.subsets import Changes, Subset, members, union
 
@@ -161,7 +161,12 @@ class SetSearch:
         """Add to `found` until it is enough."""
         changes, put_off = self._changes, set[Subset]()
         edge: Edge = "lower"
+        lost = self._lost()
         while True:
+            if self._lost() - lost > self._best.subset.bit_count():
+                # So few sets can be tested that it is cheaper to leave out one change at a time.
+                found[:] = [block for block in order[::-1] if block & self._best.subset]
+                return self._best.confidence or 1.0
             kept = self._closed(found)
             left = (block for block in order if not block & kept)
             steps = [list(blocks) for _, blocks in groupby(left, self._step)]
@@ -198,6 +203,9 @@ class SetSearch:
                 found.append(step[0])
                 edge = "lower"
 
+    def _lost(self) -> int:
+        return len({o.point for o in self.observations if o.verdict is Verdict.SKIP})
+
     def _step(self, block: Subset) -> Hashable:
         group = self._changes.group(block)
         return (block,) if group in self._opened else (None, group)
@@ -222,6 +230,8 @@ class SetSearch:
                     return None
                 without[block], confidence = how, confidence * sure
                 if how == "new":
+                    # Those that were needed just now are asked about again last.
+                    others.sort(key=without.__contains__)
                     found[:] = others or [b for b in self._changes.in_order(()) if b & less]
                     without, confidence = {}, sure
                     if not self._best.minimal:

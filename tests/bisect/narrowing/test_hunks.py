@@ -119,6 +119,14 @@ def test_a_metric_is_narrowed_to_the_hunk_that_moves_it(repo, bisect):
     assert {run["value"] for run in result["narrowing_runs"]} == {2, 9}
 
 
+def test_a_pinned_file_is_not_searched_and_a_long_diff_is_never_cut(repo, bireme):
+    repo.commit("c0", {"f": "", "test": "1\n"})
+    repo.commit("c3", {"f": "h1\n" * 1001, "test": "2\n"})
+    words = ("bisect", *SURE, "--narrow", "--pin", "test", *failing_with(1))
+    shown = bireme(*words, cwd=repo.path, code=0).stdout
+    assert "1 of 1 hunk" in shown and "+h1" not in shown and ".patch (use this" in shown
+
+
 def test_a_second_cause_is_said_to_be_there(repo, bireme):
     squash(repo, 1, 4)
     command = f"if {has(1)} || {has(3)}; then {BOOM}; fi"
@@ -132,8 +140,8 @@ def test_bytes_that_a_terminal_cannot_show_are_in_the_file(repo, bireme):
     (repo.path / "f").write_bytes(b"caf\xe9 \x1b[2J h1\r\n")
     repo.commit("c3", {"other": "x"})
     done = bireme("bisect", *SURE, "--narrow", "--json", *failing_with(1), cwd=repo.path, code=0)
-    assert "\x1b" not in done.output and "shown only in part" in done.stderr
-    assert "not the whole diff" in bireme("report", "last", code=0).stdout
+    assert "\x1b" not in done.output and "cannot show it exactly" in done.stderr
+    assert "cannot show this diff exactly" in bireme("report", "last", code=0).stdout
     repo.git("checkout", "-q", "c0")
     repo.git("apply", f"{done.json['folder']}/{repo['c3'][:12]}.patch")
     assert b"\xe9 \x1b[2J h1\r\n" in (repo.path / "f").read_bytes()

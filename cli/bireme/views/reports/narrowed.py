@@ -18,7 +18,7 @@ def blocks(result: BisectResult, culprit: Culprit, stored: Culprit) -> list[d.Bl
         found.append(d.Listing(text.removesuffix("\n"), "diff" if culprit.hunks else "yaml"))
     exact = exact and d.visible(text) == text and culprit.hunks == stored.hunks
     if not exact and culprit.narrowing and (name := culprit.narrowing.patch_file):
-        note = f"This is not the whole diff byte for byte. The bisect's folder has it, in `{name}`."
+        note = f"A report cannot show this diff exactly. The bisect's folder has it, in `{name}`."
         found.append(d.Paragraph(d.prose(note), "faint"))
     return found
 

@@ -60,7 +60,11 @@ def show_bisect(console: Console, result: BisectResult) -> None:
 def _show_listing(console: Console, result: BisectResult, culprit: Culprit) -> None:
     text, exact = narrowed.listing(culprit)
     if path := narrowed.patch_path(result, culprit):
-        print_row(console, "Patch", [path if exact else f"{path} (shown only in part)"])
+        print_row(
+            console,
+            "Patch",
+            [path if exact else f"{path} (use this: the terminal cannot show it exactly)"],
+        )
     if text:
         # Segments, since Rich would turn the tabs of any other text into spaces.
         styles = {"+": "green", "-": "red", "@": "cyan"}

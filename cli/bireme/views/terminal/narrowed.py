@@ -5,11 +5,11 @@ import os
 import re
 
 from bireme.views.terminal.text import printable, some
-from bireme_bisect.bisection.narrowed import Package, as_diff
+from bireme_bisect.bisection.narrowed import Hunk, Package, as_diff
 from bireme_bisect.bisection.result import BisectResult, Culprit
 from bireme_jobs.wording import counted
 
-MOST_LINES = 300
+MOST_LINES = 1000
 _LISTED = 20
 
 
@@ -24,12 +24,14 @@ def rows(result: BisectResult, culprit: Culprit) -> list[tuple[str, list[str]]]:
         size += ", the fewest so far"
     elif narrowing.among > parts and (rest := _rest(result, culprit)):
         size += f". {rest}"
+    files = list(dict.fromkeys(hunk.path for hunk in culprit.hunks))
     unfinished = narrowing.message if narrowing.message != result.message else None
     return [
         ("Packages", some([*map(_package, culprit.packages)], _LISTED)),
         ("Layers", some(culprit.layers, _LISTED) if culprit.layers[4:] else []),
         ("Narrowed to", [size] if parts else []),
-        ("Supporting", some(_supporting(culprit), _LISTED)),
+        *_roles(culprit),
+        ("In", some(files, _LISTED) if culprit.hunks and not listing(culprit)[0] else []),
         ("No further", [unfinished] if unfinished else []),
     ]
 
@@ -48,41 +50,47 @@ def _rest(result: BisectResult, culprit: Culprit) -> str | None:
     rest = culprit.narrowing.rest
     if rest is None:
         return None
+    cause = "the trigger" if _roles(culprit) else "them" if culprit.hunks else "the cause"
     if rest == "untestable":
-        return "The others cannot be tested without the cause."
+        return f"The others cannot be tested without {cause}."
     if culprit.layers:
-        cured = "With only these on the GPU, the job is still bad."
-        return (
-            cured
-            if rest == "cured"
-            else "With all the others on the CPU instead, it is cured too, as when weights are tied."
-        )
+        if rest == "cured":
+            return "With only these on the GPU, the job is still bad."
+        return "Moving all the others to the CPU instead cures it too, as when weights are tied."
     if rest == "not_cured":
-        return "The others make the same difference, so there is a second cause."
+        return f"The others make the same difference without {cause}, so there is a second cause."
     fixes = not result.metric and culprit.before and not culprit.after
     state = "still broken" if fixes else "good"
     if dependants := culprit.narrowing.dependants:
         also = ", ".join(some(dependants, _LISTED))
-        return f"Without the cause, and {also}, which cannot do without it, the job is {state}."
-    return f"Without the cause, the job is {state}."
+        return f"Without {cause}, and {also}, which cannot do without it, the job is {state}."
+    return f"Without {cause}, the job is {state}."
 
 
-def _supporting(culprit: Culprit) -> list[str]:
-    """The hunks without which the rest cannot be tested, if others are known to be the cause."""
-    if all(hunk.without != "cured" for hunk in culprit.hunks):
+def _roles(culprit: Culprit) -> list[tuple[str, list[str]]]:
+    """Which hunks were seen to make the difference, where that is not all of them."""
+    triggers, others = (
+        [_place(hunk) for hunk in culprit.hunks if hunk.without == without]
+        for without in ("cured", "untestable")
+    )
+    if not (triggers and others):
         return []
-    return [
-        " ".join([hunk.path, *re.findall(r"(?m)^@@ .*? @@", hunk.patch)[:1]])
-        for hunk in culprit.hunks
-        if hunk.without == "untestable"
-    ]
+    warning = "The trigger cannot be tested without these, and the fault may be in them:"
+    return [("Trigger", some(triggers, _LISTED)), ("Needed too", [warning, *some(others, _LISTED)])]
+
+
+def _place(hunk: Hunk) -> str:
+    return " ".join([hunk.path, *re.findall(r"(?m)^@@ .{0,100}", hunk.patch)[:1]])
 
 
 def listing(culprit: Culprit) -> tuple[str, bool]:
-    """The diff, or the block for the job file, and whether it is all there as it should be."""
+    """The diff or the block for the job file, and whether that is it byte for byte.
+
+    A diff that is too long is left out whole: a part of it might apply, and fail otherwise.
+    """
     whole = as_diff(culprit.hunks) or _placement_block(culprit)
-    lines = whole.split("\n")[:-1]
-    shown = printable("".join(f"{line.removesuffix(chr(13))}\n" for line in lines[:MOST_LINES]))
+    too_long = culprit.hunks and whole.count("\n") > MOST_LINES
+    shown = "" if too_long else printable(whole.replace("\r\n", "\n"))
     return shown, shown == whole
 
 
