@@ -21,7 +21,10 @@ from bireme_bisect.search.subsets import Changes, Subset, members, union
 
 Behaviour = Literal["old", "new", "untestable"]
 
+_MOST_SETS = 4
+"""So many disjoint sets are tried in the search for one whose removal cures the whole."""
 _MANY = 4
+"""A front of so many changes is likely to need more."""
 _FRUITLESS = 2
 """So many other orders are tried in vain before changes that only keep a set testable may stay."""
 
@@ -72,7 +75,9 @@ class SetSearch:
     ) -> None:
         self._changes, self._settings = changes, settings
         self.observations: list[Observation] = []
-        self._best = Smallest(changes.whole)
+        # The smallest set known to behave as new in the search at hand, and a minimal one.
+        self._bound = Smallest(changes.whole)
+        self._answer: Smallest | None = None
         self._opened: set[Hashable] = set()
         # The sets that a bisect ended on as the last to behave as old.
         self._cleared: list[Subset] = [0]
@@ -98,11 +103,7 @@ class SetSearch:
             except StopIteration:
                 self._chain = None
             except _Stuck as stuck:
-                self._best = self._best if self._best.minimal else self._given_up(stuck.reason)
-                self._chain = None
-
-    def _given_up(self, reason: Reason) -> Smallest:
-        return Smallest(self._best.subset, confidence=self._best.confidence, reason=reason)
+                self._bound, self._chain = replace(self._bound, reason=stuck.reason), None
 
     def choose(self, slots: int = 1, running: Iterable[Subset] = ()) -> list[Subset]:
         return self._chain.choose(slots, running) if self._chain else []
@@ -112,37 +113,54 @@ class SetSearch:
 
     def best(self) -> Smallest:
         """The answer, or while there is none the smallest set that is known to behave as new."""
-        best = self._best
-        sure = self._chain.surely_changed() if self._chain and not best.minimal else None
+        best = self._answer or self._bound
+        sure = self._chain.surely_changed() if self._chain and not self._answer else None
         if sure and sure.bit_count() < best.subset.bit_count():
             return Smallest(sure, confidence=self._settings.confidence)
         return best
 
     def _plan(self) -> Generator[Chain, Link, None]:
-        changes, order = self._changes, self._changes.in_order(())
+        """Half of a change may fail just as the regression does. Then all the changes still fail
+        without it, so a set whose removal does cure them is sought among the others."""
+        changes, tried = self._changes, 0
+        order = changes.in_order(())
         if len(order) == 1:
-            self._best = replace(self._minimal({order[0]: "old"}, 1.0), rest="old")
+            self._answer = replace(self._minimal({order[0]: "old"}, 1.0), rest="old")
             return
-        best, found, fruitless = None, list[Subset](), 0
+        for _ in range(_MOST_SETS):
+            found = yield from self._find(order)
+            rest = changes.without(changes.whole, causes := union(found.causes))
+            how = yield from self._of_whole(rest)
+            if how == "old" or not tried:
+                self._answer = replace(found, rest=how, dependants=changes.whole & ~rest & ~causes)
+            tried |= causes
+            others = changes.without(changes.whole, tried)
+            if how != "new" or (yield from self._of_whole(others)) != "new":
+                return
+            order = changes.in_order(block for block in order if block & others)
+            self._bound = Smallest(others)
+
+    def _of_whole(self, part: Subset) -> Generator[Chain, Link, Behaviour | None]:
+        return (yield from self._try(part, self._changes.whole, 1))[0] if part else "old"
+
+    def _find(self, order: list[Subset]) -> Generator[Chain, Link, Smallest]:
+        """One minimal set. The first to be found is the answer until there is a better one."""
+        first, best, found, fruitless = self._answer is None, None, list[Subset](), 0
         while True:
             without, confidence = yield from self._reduce(found, order)
-            kept = self._closed(without)
-            if best and kept.bit_count() >= best.subset.bit_count():
+            if best and self._closed(without).bit_count() >= best.subset.bit_count():
                 fruitless += 1
             else:
                 best = self._minimal(without, confidence)
                 sure = [block for block, how in without.items() if how == "old"]
                 spare = [block for block in without if block not in sure]
-            self._best = best
+            self._bound, self._answer = best, best if first else self._answer
             # Two changes that only need each other can go together, though neither can alone.
             if len(spare) < 2 or len(spare) + len(sure) < 3 or fruitless == _FRUITLESS:
-                break
+                return best
             random.Random(fruitless).shuffle(spare)
             found = list(sure)
-            order = changes.in_order([*found, *spare, *order])
-        rest = changes.without(changes.whole, union(best.causes))
-        how = (yield from self._try(rest, changes.whole, 1))[0] if rest else "old"
-        self._best = replace(best, rest=how, dependants=changes.whole & ~rest & ~union(best.causes))
+            order = self._changes.in_order([*found, *spare, *order])
 
     def _reduce(
         self, found: list[Subset], order: list[Subset]
@@ -155,7 +173,7 @@ class SetSearch:
                 return pruned[0], confidence * pruned[1]
             if doubted_at == len(self.observations):
                 raise _Stuck(Reason.CONTRADICTION)
-            doubted_at, self._best = len(self.observations), Smallest(self._changes.whole)
+            doubted_at, self._bound = len(self.observations), Smallest(self._changes.whole)
 
     def _grow(self, found: list[Subset], order: list[Subset]) -> Generator[Chain, Link, float]:
         """Add to `found` until it is enough."""
@@ -163,21 +181,20 @@ class SetSearch:
         edge: Edge = "lower"
         lost = self._lost()
         while True:
-            if self._lost() - lost > self._best.subset.bit_count():
+            if self._lost() - lost > self._bound.subset.bit_count():
                 # So few sets can be tested that it is cheaper to leave out one change at a time.
-                found[:] = [block for block in order[::-1] if block & self._best.subset]
-                return self._best.confidence or 1.0
+                found[:] = [block for block in order[::-1] if block & self._bound.subset]
+                return self._bound.confidence or 1.0
             kept = self._closed(found)
             left = (block for block in order if not block & kept)
             steps = [list(blocks) for _, blocks in groupby(left, self._step)]
             sets = list(accumulate(map(union, steps), or_, initial=kept))
             weights = [sum(map(changes.weight, blocks)) for blocks in steps]
             if kept:
-                top = next(n for n, each in enumerate(sets) if not self._best.subset & ~each)
+                top = next(n for n, each in enumerate(sets) if not self._bound.subset & ~each)
                 sets, weights = [0, *sets], _with_front(weights, top, len(found))
             link = yield Chain(sets, weights, self._settings, self.observations, edge)
-            if not self._best.minimal:
-                self._best = Smallest(sets[link.place], confidence=link.confidence)
+            self._bound = Smallest(sets[link.place], confidence=link.confidence)
             if not link.hidden:
                 self._cleared.append(sets[link.place - 1])
             if sets[link.place] == kept:
@@ -234,8 +251,7 @@ class SetSearch:
                     others.sort(key=without.__contains__)
                     found[:] = others or [b for b in self._changes.in_order(()) if b & less]
                     without, confidence = {}, sure
-                    if not self._best.minimal:
-                        self._best = Smallest(less, confidence=sure)
+                    self._bound = Smallest(less, confidence=sure)
         return without, confidence
 
     def _try(

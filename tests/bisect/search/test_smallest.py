@@ -48,6 +48,7 @@ def test_a_failure_in_half_of_the_runs_is_narrowed_rightly(guilty):
     assert right >= 19
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slots", [1, 4])
 def test_whatever_does_not_build_the_answer_fails_and_none_of_it_can_go(slots):
     exact = 0
@@ -85,6 +86,20 @@ def test_a_second_cause_shows_in_the_rest():
     search = SetSearch(Changes(range(30)), EXACT)
     drive(search, lambda some: Verdict.FAIL if some & subset((4, 20)) else Verdict.PASS)
     assert (members(search.best().subset), search.best().rest) == ([4], "new")
+
+
+def test_half_of_a_harmless_change_that_fails_alike_is_not_blamed():
+    for seed in range(40):
+        one, other, guilty = random.Random(seed).sample(range(30), 3)
+        search = SetSearch(Changes(range(30)), EXACT)
+
+        def verdict(some, one=one, other=other, guilty=guilty):
+            return (
+                Verdict.FAIL if (some >> one ^ some >> other | some >> guilty) & 1 else Verdict.PASS
+            )
+
+        drive(search, verdict)
+        assert (members(search.best().subset), search.best().rest) == ([guilty], "old"), seed
 
 
 def test_the_changes_that_cure_are_found_as_those_that_break():
