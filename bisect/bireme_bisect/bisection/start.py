@@ -108,7 +108,7 @@ def open_space(entry: Entry, request: Request) -> SearchSpace:
     if request.environments:
         from bireme_bisect.spaces.environments import EnvironmentSpace
 
-        return EnvironmentSpace(job, request.environments, entry)
+        return EnvironmentSpace(job, request.environments, entry, timed=request.options.timed)
     if request.options.over == PLACEMENT:
         return PlacementSpace(job)
     if commits is None:

@@ -35,8 +35,10 @@ class InstallError(InputError):
 
 
 class Installer:
-    def __init__(self, python: str, index: Sequence[str] = ()) -> None:
-        self._python = python
+    """With `timed`, it compiles what it installs, so that a first run takes as long as the next."""
+
+    def __init__(self, python: str, index: Sequence[str] = (), *, timed: bool = False) -> None:
+        self._python, self._compiling = python, ["--compile-bytecode"] * timed
         variables, arguments = index_settings(os.environ)
         inherited = {
             name: value
@@ -54,7 +56,7 @@ class Installer:
     def fill(self, environment: Path, pins: Pins, stop: StopRequest) -> None:
         """With these and nothing else. What they require is not looked at, as in a freeze."""
         python = str(environment / "bin" / "python")
-        options = ("--python", python, "--allow-empty-requirements", *self._index)
+        options = ("--python", python, "--allow-empty-requirements", *self._compiling, *self._index)
         self._uv("pip", "sync", "-", *options, lines=(p.line for p in pins.values()), stop=stop)
 
     def check(self, pins: Iterable[Pin]) -> None:

@@ -1,4 +1,4 @@
-"""A virtualenv of ours, moved from one set of pins to the next, and the job aimed at it."""
+"""A virtualenv of ours, at one path for whatever pins it is given, and the job aimed at it."""
 
 import dataclasses
 import hashlib
@@ -16,6 +16,7 @@ from bireme_jobs.spec import Command, JobSpec, Setup
 from bireme_launcher.controller.stopping import StopRequest
 from bireme_launcher.store.files import remove
 
+_NOT_INHERITED = ("PYTHONHOME", "PYTHONPYCACHEPREFIX")
 _PROGRAM = re.compile(r"""([^\s'"=:;,()<>|&`]+)(/bin(?:/[\w.-]+)?)(?![\w./-])""")
 
 
@@ -27,13 +28,16 @@ class Virtualenv:
         self._versions: dict[str, str] = {}
 
     def move(self, pins: Pins, stop: StopRequest) -> None:
-        """Raises InstallError."""
+        """Raises InstallError.
+
+        It starts afresh. uv would leave the last version's bytecode, which Python checks only by
+        size and second, and would delete files that two packages share.
+        """
         if pins == self._pins:
             return
-        before, self._pins = self._pins, None
-        if before is None:
-            self.close()
-            self._installer.create(self.path)
+        self._pins = None
+        self.close()
+        self._installer.create(self.path)
         self._installer.fill(self.path, pins, stop)
         # Installing these would build in the user's own folders.
         roots = (f"{f}/src" if os.path.isdir(f"{f}/src") else f for f in self._folders)
@@ -49,7 +53,7 @@ class Virtualenv:
         """Or a job's `pip install` would find another pip, and alter that one's environment."""
         words = [sys.executable, "-m", "pip", "--python", str(self.path / "bin" / "python")]
         for name in ("pip", "pip3"):
-            remove(script := self.path / "bin" / name)
+            script = self.path / "bin" / name
             script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'))
             script.chmod(0o755)
 
@@ -73,7 +77,7 @@ class Virtualenv:
             f for f in folders if not os.path.exists(f"{os.path.dirname(f.rstrip('/'))}/pyvenv.cfg")
         )
         path = ":".join((str(self.path / "bin"), *kept))
-        rest = {name: value for name, value in environ.items() if name != "PYTHONHOME"}
+        rest = {name: value for name, value in environ.items() if name not in _NOT_INHERITED}
         return {**rest, "VIRTUAL_ENV": str(self.path), "PATH": path}
 
     def aim(self, job: JobSpec) -> JobSpec:

@@ -20,11 +20,13 @@ from bireme_launcher.store.entry import Entry
 
 
 class EnvironmentSpace(PairSpace):
-    def __init__(self, job: JobSpec, environments: Environments, entry: Entry) -> None:
+    def __init__(
+        self, job: JobSpec, environments: Environments, entry: Entry, *, timed: bool
+    ) -> None:
         super().__init__(PACKAGES, "good-env", "bad-env")
         self._job, self._folder = with_env_files(job, os.environ), entry.path / "environments"
         self.environments = environments
-        self.installer = Installer(environments.python, environments.index)
+        self.installer = Installer(environments.python, environments.index, timed=timed)
         self.requirements = Requirements(entry.path / "packages.json", environments)
         self._slots: dict[TrialSlot, Virtualenv] = {}
 

@@ -1,8 +1,5 @@
 """`--narrow` within one commit, through the command."""
 
-import json
-import subprocess
-
 import pytest
 
 ENDS = ("--good", "c0", "--bad", "c3")
@@ -153,7 +150,7 @@ def test_a_person_judges_the_parts_too(repo, bireme):
     words = ("bisect", *ENDS, "--narrow", "--ask", "--json", "--", "cat a b")
     done = bireme(*words, cwd=repo.path, input="bad\ngood\ngood\nbad\n", code=0)
     assert "1 of 2 hunks" in done.stderr
-    assert [hunk["path"] for hunk in json.loads(done.stdout)["culprits"][0]["hunks"]] == ["b"]
+    assert [hunk["path"] for hunk in done.json["culprits"][0]["hunks"]] == ["b"]
 
 
 @pytest.mark.parametrize(
@@ -161,10 +158,11 @@ def test_a_person_judges_the_parts_too(repo, bireme):
     [
         (("--over", "env.N=1..9", "--narrow"), "has no parts"),
         (("--over", "placement", "--all"), "do not go together"),
+        (("--good-env", "a", "--bad-env", "b", "--address", "127.0.0.1:1"), "the local cluster"),
         (("--good-env", "a"), "--good-env needs --bad-env"),
         (("--good-env", "a", "--bad-env", "b", "--bad", "main"), "do not go together"),
     ],
 )
 def test_flags_that_make_no_question_are_refused(repo, bireme, words, said):
-    done = bireme("bisect", *words, "--", "true", cwd=repo.path, stdout=subprocess.PIPE, code=2)
+    done = bireme("bisect", *words, "--", "true", cwd=repo.path, code=2)
     assert said in done.stderr

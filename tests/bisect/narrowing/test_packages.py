@@ -30,7 +30,8 @@ def search(answer, tmp_path, index):
     """With an index that only pip has been told of."""
     (tmp_path / "pip.conf").write_text("[global]\nno-index = true\n")
     env = {"PIP_CONFIG_FILE": str(tmp_path / "pip.conf"), "PIP_FIND_LINKS": str(index)}
-    env["UV_CACHE_DIR"] = str(tmp_path / "cache")
+    # Versions of a module are alike in size and time, so stale bytecode would pass for fresh.
+    env |= {"UV_CACHE_DIR": str(tmp_path / "cache"), "PYTHONDONTWRITEBYTECODE": ""}
     return lambda *words, command="bisect", **more: answer(
         command, *words, cwd=tmp_path, env=env, **more
     )

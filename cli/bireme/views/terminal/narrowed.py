@@ -50,7 +50,8 @@ def _rest(result: BisectResult, culprit: Culprit) -> str | None:
     rest = culprit.narrowing.rest
     if rest is None:
         return None
-    cause = "the trigger" if _roles(culprit) else "them" if culprit.hunks else "the cause"
+    cause = "them" if culprit.hunks[1:] else "it" if culprit.hunks else "the cause"
+    cause = "the trigger" if _roles(culprit) else cause
     if rest == "untestable":
         return f"The others cannot be tested without {cause}."
     if culprit.layers:
