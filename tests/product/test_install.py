@@ -59,7 +59,7 @@ def test_the_ray_of_these_tests_calls_nobody(tmp_path):
 
 @needs_strace
 @pytest.mark.slow
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_init_and_run_work_and_reach_nothing_beyond_loopback(source, venv, tmp_path, origin):
     if origin == "wheel":
         call(venv / "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source)

@@ -1,9 +1,9 @@
 """A virtualenv of ours, at one path for whatever pins it is given, and the job aimed at it."""
 
 import dataclasses
-import hashlib
 import os
 import re
+import secrets
 import shlex
 import sys
 from collections.abc import Mapping
@@ -26,6 +26,7 @@ class Virtualenv:
         # None while it is not known what it holds.
         self._pins: Pins | None = None
         self._versions: dict[str, str] = {}
+        self._identity = ""
 
     def move(self, pins: Pins, stop: StopRequest) -> None:
         """Raises InstallError.
@@ -35,7 +36,7 @@ class Virtualenv:
         """
         if pins == self._pins:
             return
-        self._pins = None
+        self._pins, self._identity = None, secrets.token_hex(8)
         self.close()
         self._installer.create(self.path)
         self._installer.fill(self.path, pins, stop)
@@ -93,13 +94,11 @@ class Virtualenv:
         return dataclasses.replace(job, roles=roles, setup=self._setup(job.setup, job.workdir))
 
     def _setup(self, setup: Setup | None, workdir: str) -> Setup | None:
-        """A build made with other packages is not reused."""
-        lines = "\n".join(sorted(pin.line for pin in (self._pins or {}).values()))
-        digest = hashlib.sha256(os.fsencode(lines)).hexdigest()[:16]
+        """It runs again for each new virtualenv, which it may build against or install into."""
         return setup and dataclasses.replace(
             setup,
             command=self._command(setup.command, workdir),
-            env={**setup.env, "BIREME_PACKAGES": digest},
+            env={**setup.env, "BIREME_VIRTUALENV_ID": self._identity},
         )
 
     def _command(self, command: Command, workdir: str) -> Command:

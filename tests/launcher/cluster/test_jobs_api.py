@@ -128,6 +128,7 @@ def only_on(*ages):
 
 
 @only_on("newest")
+@pytest.mark.long
 def test_a_sweep_goes_on_when_its_gateway_is_stopped(cluster, user):
     command = f"[ $N = 1 ] || {{ touch ~/at-2; {GO}; }}; echo loss $N"
     file = user.write(job(user, command, metrics={"loss": r"loss (\S+)"}))
