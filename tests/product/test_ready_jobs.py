@@ -40,7 +40,7 @@ def paddle_setup(paddle_python):
     return ["--set", f"setup.env.PYTHON={paddle_python}"]
 
 
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("replicas", [pytest.param(1, marks=pytest.mark.long), 2])
 def test_every_paddle_trainers_loss_falls(bireme, paddle_setup, replicas):
     sizes = [f"--set=roles.{role}.replicas={replicas}" for role in ("pserver", "trainer")]
     before = set(paddle_job.FOLDER.iterdir())

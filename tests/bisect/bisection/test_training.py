@@ -30,6 +30,7 @@ def test_a_planted_loss_regression(bisect, repo, tmp_path):
     assert culprit["old"] < 0.05 < culprit["new"]
 
 
+@pytest.mark.long
 def test_a_commit_that_crashes_the_paddle_job(bisect, repo, paddle_python):
     script = paddle_job.SCRIPT.read_text()
     crashing = paddle_job.edited(script, paddle_job.FAILED_CHECK)

@@ -203,6 +203,7 @@ def test_a_job_that_does_not_fit_is_refused_unless_it_may_wait(cluster, user):
     user.bireme.finish(process, code=130)
 
 
+@pytest.mark.long
 def test_a_wrong_address_or_token_gets_a_plain_message(cluster, user, on_laptop):
     def refusal(who, address, **env):
         job = who.write(everywhere("true"))

@@ -19,9 +19,16 @@ SECRET = "s3cr3t-value"
 GO = "until [ -e ~/$MARK ]; do sleep 0.1; done"
 
 
-@pytest.fixture(
-    scope="module", params=["oldest", pytest.param("middle", marks=pytest.mark.optional), "newest"]
-)
+def only_on(*ages):
+    """What does not depend on Ray's version is run once."""
+    return pytest.mark.parametrize("cluster", ages, indirect=True)
+
+
+MIDDLE = pytest.param("middle", marks=pytest.mark.optional)
+oldest_is_long = only_on(pytest.param("oldest", marks=pytest.mark.long), MIDDLE, "newest")
+
+
+@pytest.fixture(scope="module", params=["oldest", MIDDLE, "newest"])
 def cluster(request, tmp_path_factory):
     if not stock_folder(request.param).exists():
         pytest.skip(f"run `make {stock_folder(request.param).name}/installed`")
@@ -77,7 +84,8 @@ def test_a_job_runs_on_two_hosts_and_large_files_go_both_ways(cluster, user):
     wait_until(lambda: not cluster.gateways(), 30)
 
 
-def test_a_bisect_finds_the_commit_and_the_replica_that_fails(user):
+@oldest_is_long
+def test_a_bisect_finds_the_commit_and_the_replica_that_fails(cluster, user):
     user.write(job(user, "python train.py"))
     git(user.folder, "init", "-q")
     commits = []
@@ -95,6 +103,7 @@ def test_a_bisect_finds_the_commit_and_the_replica_that_fails(user):
     assert "bad id" in culprit["after"]["message"]
 
 
+@oldest_is_long
 def test_a_detached_run_is_read_and_stopped_and_no_page_shows_its_secret(cluster, user):
     command = "echo $TOKEN | tee $BIREME_OUTPUT/key; echo private-words; sleep 1000"
     address = ["--address", f"{user.address}/#/overview"]
@@ -120,11 +129,6 @@ def test_a_detached_run_is_read_and_stopped_and_no_page_shows_its_secret(cluster
     folders = [node.disk / "tmp" / "ray" for node in cluster.nodes]
     search = ["grep", "-rlD", "skip", "-e", SECRET, "-e", "private-words", *folders]
     assert subprocess.run(search, capture_output=True).returncode == 1
-
-
-def only_on(*ages):
-    """What does not depend on Ray's version is run once."""
-    return pytest.mark.parametrize("cluster", ages, indirect=True)
 
 
 @only_on("newest")

@@ -44,6 +44,7 @@ def kept(cluster):
     ]
 
 
+@pytest.mark.long
 def test_a_later_role_a_restart_and_a_resume_each_find_what_any_node_wrote(cluster, user):
     command = (
         "cd $BIREME_OUTPUT; echo $(cat data/* latest/* 2>/dev/null); a=$BIREME_ATTEMPT; "
