@@ -77,6 +77,13 @@ class RangeStage(Stage):
         state, things = self.state, f"{self.noun}s of {self._where()}"
         if not self.done:
             return Halt(limit.reason, f"{limit.message} {state.left:,} {things} are left.")
+        if state.reason is Reason.OLD_END_CHANGED:
+            base, old = self.things[state.points[0]][:7], self.things[-1][:7]
+            return Halt(
+                "not_reproduced",
+                f"The two {things} have diverged, and their merge base, {base}, behaves like the "
+                f"new one. So the new one lacks something between {base} and {old}.",
+            )
         if state.outcome is Outcome.NOT_REPRODUCED:
             return Halt(
                 "not_reproduced", f"The {things} did not show the change when they were run."

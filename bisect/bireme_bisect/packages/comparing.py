@@ -38,10 +38,7 @@ def compare(good: str, bad: str) -> Environments:
     for name in old.pins.keys() & new.pins.keys():
         if freeze.same_release(old.pins[name], new.pins[name]):
             old.pins[name] = new.pins[name]
-    index = tuple(dict.fromkeys((*old.index, *new.index)))
-    index = tuple(
-        {a.partition("=")[0] if a.startswith("--index-url") else a: a for a in index}.values()
-    )
+    index = _joined((*old.index, *new.index))
     gaps += _without_unavailable(Installer(python, index), old, new)
     gaps += [
         f"{name} is an editable clone. Trials installed the commit that its line names, without "
@@ -57,6 +54,13 @@ def compare(good: str, bad: str) -> Environments:
             "If your own code changed, search its commits with --good and --bad.",
         )
     return found
+
+
+def _joined(arguments: Sequence[str]) -> tuple[str, ...]:
+    """uv takes one main index. If the files name two, the other is still looked in."""
+    mains = [argument for argument in arguments if argument.startswith("--index-url=")]
+    demoted = {main: f"--extra-{main[2:]}" for main in mains if main != mains[-1]}
+    return tuple(dict.fromkeys(demoted.get(argument, argument) for argument in arguments))
 
 
 def _place(path: str) -> str:

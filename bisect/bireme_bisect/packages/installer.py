@@ -45,8 +45,10 @@ class Installer:
             for name, value in os.environ.items()
             if name not in REPOSITORY_VARIABLES and not _NOT_INHERITED.fullmatch(name)
         }
-        # As pip, which made the user's environments, looks in every index.
-        usual = {"UV_INDEX_STRATEGY": "unsafe-best-match", "GIT_TERMINAL_PROMPT": "0"}
+        usual = {"GIT_TERMINAL_PROMPT": "0"}
+        if "UV_EXTRA_INDEX_URL" in variables or any(a.startswith("--extra-index") for a in index):
+            # These were named for pip, which takes a version from whichever index has it.
+            usual["UV_INDEX_STRATEGY"] = "unsafe-best-match"
         self._environ = {**usual, **inherited, **variables}
         self._index = list(dict.fromkeys((*arguments, *index)))
 
@@ -127,6 +129,6 @@ class Installer:
                 end()
         if process.returncode:
             said = errors.decode(errors="replace")
-            reason = " ".join(re.sub(r"(?s)^.*?(?:error:|×)|[│├╰─▶]", "", said, count=0).split())
+            reason = " ".join(re.sub(r"(?s)^.*?(?:error:|×)|[│├╰─▶]", "", said).split())
             raise InstallError(without_credentials(reason)[:500] or "uv was ended")
         return os.fsdecode(output)

@@ -126,3 +126,13 @@ def test_a_pin_that_only_shares_its_hunk_with_the_cause_gets_no_culprit(repo, ne
     result = bisect(*SURE, "--", f"if grep -q 'mode = new' setup.cfg; then {BOOM}; fi")
     inner = result["culprits"][0]["inner"]
     assert (inner["commit"], inner["narrowing"]["reason"]) == (None, "not_reproduced")
+
+
+def test_a_submodule_moved_to_a_branch_without_a_fix_blames_no_commit_there(repo, new_repo, bisect):
+    parents = {"base": [], "fix": ["base"], "side": ["base"], "tip": ["side"]}
+    lib = new_repo("lib").graph(parents, lambda name: {"core": "ok" if name == "fix" else "bug"})
+    point(repo, "old", "lib", lib, "fix")
+    point(repo, "new", "lib", lib, "tip")
+    inner = bisect(*SURE, "--", f"if grep -q bug lib/core; then {BOOM}; fi")["culprits"][0]["inner"]
+    assert inner["commit"] is None
+    assert f"between {lib['base'][:7]} and {lib['fix'][:7]}" in inner["narrowing"]["message"]
