@@ -11,6 +11,7 @@ from bireme_bisect.git.diffs import FileDiff, parse
 from bireme_bisect.git.hunks import Bench
 from bireme_bisect.git.listing import SUBMODULE, Entry, Listing, list_tree
 from bireme_bisect.git.patches import Patch
+from bireme_bisect.git.paths import folders_above
 from bireme_bisect.git.repository import Repository
 from bireme_jobs.errors import InputError
 
@@ -75,7 +76,11 @@ class Patcher:
         changes = {path: entry for path, entry in changes.items() if entry != before.entry(path)}
         after = before.changed(changes)
         for path in (path for path, entry in changes.items() if entry and not before.entry(path)):
-            if not _is_safe(path) or path in after.folders or any(map(after.entry, _above(path))):
+            if (
+                not _is_safe(path)
+                or path in after.folders
+                or any(map(after.entry, folders_above(path)))
+            ):
                 return Effect("absent", before, obstacle=path)
         return Effect("applied" if changes else "contained", before, changes)
 
@@ -188,8 +193,3 @@ def _from_top(name: str, folder: str, strip: bool, tree: str | None) -> str:
 
 def _is_safe(path: str) -> bool:
     return not {"", ".", "..", ".git"}.intersection(path.lower().split("/"))
-
-
-def _above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path

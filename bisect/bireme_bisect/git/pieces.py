@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from bireme_bisect.git.command import Git
 from bireme_bisect.git.listing import Entry
+from bireme_bisect.git.paths import folders_above
 
 Span = tuple[int, int]
 """Lines, counted from 0, without the last."""
@@ -100,10 +100,13 @@ class Difference:
         gone = {f.old_path: n for n, f in whole if f.new is None or f.old_path != f.path}
         below: dict[str, list[int]] = {}
         for path, number in gone.items():
-            for folder in _above(path):
+            for folder in folders_above(path):
                 below.setdefault(folder, []).append(number)
         found = {
-            number: [*below.get(file.path, ()), *(gone[p] for p in _above(file.path) if p in gone)]
+            number: [
+                *below.get(file.path, ()),
+                *(gone[p] for p in folders_above(file.path) if p in gone),
+            ]
             for number, file in whole
             if file.new
         }
@@ -170,10 +173,6 @@ def _text(patch: bytes) -> str:
 
 def _escaped(path: str) -> str:
     return re.sub(r"[*?[\\]", r"\\\g<0>", path)
-
-
-def _above(path: str) -> list[str]:
-    return [str(folder) for folder in PurePosixPath(path).parents][:-1]
 
 
 def _span(start: bytes, count: bytes | None) -> Span:

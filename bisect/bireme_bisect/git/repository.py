@@ -194,7 +194,11 @@ def mirror(url: str, home: Path, *, ask_password: bool = True) -> Repository:
     return Repository(name, str(folder), str(folder))
 
 
-def fetch_commit(mirrored: Repository, commit: str) -> bool:
+def has_or_fetches(remote: Repository, commit: str) -> bool:
+    return bool(remote.find(commit) or (is_url(remote.name) and _fetch_commit(remote, commit)))
+
+
+def _fetch_commit(mirrored: Repository, commit: str) -> bool:
     """Add to a mirror a commit that is on no branch, such as that of a pull request."""
     url = _FULL_URLS.get(mirrored.name, mirrored.name)
     wanted = f"{commit}:refs/submodules/{commit}"

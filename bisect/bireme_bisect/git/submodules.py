@@ -11,7 +11,7 @@ from pathlib import Path
 from bireme_bisect.git.command import Git, GitError, Unfaithful
 from bireme_bisect.git.fetching import obtain
 from bireme_bisect.git.listing import Listing
-from bireme_bisect.git.repository import Repository, discover, fetch_commit, is_url, mirror
+from bireme_bisect.git.repository import Repository, discover, has_or_fetches, is_url, mirror
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class SubmoduleSources:
             if whole := [copy for copy in copies if not copy.shallow_commits()]:
                 return whole[0]
             remote = self._fetch(parent, submodule)
-        if remote and all(_has(remote, commit) for commit in commits):
+        if remote and all(has_or_fetches(remote, commit) for commit in commits):
             return remote
         return next(iter(copies), None)
 
@@ -90,7 +90,7 @@ class SubmoduleSources:
             if obtain(copy, copy.storage(self._home), commit):
                 return copy
         remote = self._fetch(parent, submodule)
-        if remote and _has(remote, commit):
+        if remote and has_or_fetches(remote, commit):
             return remote
         if copies or remote:
             raise Unfaithful(f"commit {commit[:7]} of submodule {submodule.path} cannot be found")
@@ -118,10 +118,6 @@ class SubmoduleSources:
             except GitError:
                 self._fetched[url] = None
         return self._fetched[url]
-
-
-def _has(remote: Repository, commit: str) -> bool:
-    return bool(remote.find(commit) or (is_url(remote.name) and fetch_commit(remote, commit)))
 
 
 def _local_copies(parent: Repository, submodule: Submodule) -> list[Repository]:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 
-from bireme_bisect.git.paths import inside
+from bireme_bisect.git.paths import inside, is_environment
 
 _INSTALLER = re.compile(
     r"\b(pip[\d.]*|conda|mamba|poetry|pdm|flit|maturin|setup\.py)\b[^;&|]*\b(install|develop)\b"
@@ -55,7 +55,7 @@ def environments(
 
 def _root(path: str) -> str | None:
     while path.startswith("/") and path != (above := os.path.dirname(path)):
-        if os.path.exists(f"{path}/pyvenv.cfg") or os.path.exists(f"{path}/conda-meta"):
+        if is_environment(path):
             return os.path.realpath(path)
         path = above
     return None

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from bireme_bisect.bisection.narrowed import Hunk, as_diff
 from bireme_bisect.bisection.result import Culprit
-from bireme_bisect.git import details, history
+from bireme_bisect.git import history
 from bireme_bisect.git.fetching import complete
 from bireme_bisect.git.listing import SUBMODULE
 from bireme_bisect.git.making import CommitMaker
@@ -24,6 +24,7 @@ from bireme_bisect.narrowing.stage import Halt, Question, Stage
 from bireme_bisect.search import Graph
 from bireme_bisect.search.smallest import Smallest
 from bireme_bisect.search.subsets import Changes, Subset, members, union
+from bireme_bisect.spaces.commits import describe_commit
 from bireme_bisect.trials.pool import TrialSlot, TrialSpec
 from bireme_jobs.errors import InputError
 from bireme_launcher.store.entry import home
@@ -192,18 +193,10 @@ class CommitStage(RangeStage):
         return replace(culprit, inner=super().describe(own, limit))
 
     def _describe(self, culprit: Culprit, limit: Halt) -> Culprit:
-        repository, state = self._repository, self.state
+        state = self.state
         if self.found is None:
             likely = tuple(self.things[candidate.point] for candidate in state.candidates)
             return self._obstacle(limit).on(replace(culprit, candidates=likely))
-        commit = self.things[self.found]
-        merge = history.merge_that_brought(repository, commit, self._tip)
-        found = replace(
-            culprit,
-            confidence=state.changes[0].confidence,
-            commit=commit,
-            merge=merge,
-            details=details.describe(repository, commit),
-            merge_details=details.describe(repository, merge) if merge else None,
-        )
+        commit = describe_commit(self._repository, self.things[self.found], self._tip)
+        found = replace(culprit, confidence=state.changes[0].confidence, **commit)
         return self.next.describe(found, limit) if self.next else found

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bireme_bisect.git.command import without_credentials
 from bireme_bisect.git.listing import list_tree
 from bireme_bisect.git.making import CommitMaker
-from bireme_bisect.git.repository import Stocked, fetch_commit, mirror
+from bireme_bisect.git.repository import Stocked, has_or_fetches, mirror
 from bireme_bisect.git.submodules import wanted_submodules
 from bireme_bisect.narrowing.requirements import GitPin
 from bireme_bisect.narrowing.sites import Site, Workshop
@@ -69,8 +69,7 @@ def of_pin(
         # As in pip, the URL may name a variable that holds its password.
         repository = mirror(os.path.expandvars(new.url), home(), ask_password=False)
         for pin in (old, new):
-            if not repository.find(pin.revision):
-                fetch_commit(repository, pin.revision)
+            has_or_fetches(repository, pin.revision)
         ends = [repository.resolve(pin.revision, "The pin") for pin in (old, new)]
     except InputError as error:
         raise unreachable("The pinned repository", error.message) from None

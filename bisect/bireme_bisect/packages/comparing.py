@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 
+from bireme_bisect.git.paths import is_environment
 from bireme_bisect.packages import freeze
 from bireme_bisect.packages.freeze import Freeze
 from bireme_bisect.packages.installer import Installer, InstallError
@@ -68,7 +69,7 @@ def _place(path: str) -> str:
     path = os.path.expanduser(path)
     above, program = os.path.split(path)
     root = os.path.dirname(above) or "."
-    return root if program.startswith("python") and freeze.is_environment(root) else path
+    return root if program.startswith("python") and is_environment(root) else path
 
 
 def _about(python: str | None, flag: str = "") -> tuple[str, str]:

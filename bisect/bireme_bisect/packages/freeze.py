@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from bireme_bisect.git.command import without_credentials
+from bireme_bisect.git.paths import is_environment
 from bireme_bisect.packages.pins import Pin
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.source import decode
@@ -44,10 +45,6 @@ class Freeze:
     index: list[str] = field(default_factory=list)
     # A virtualenv's own interpreter.
     python: str | None = None
-
-
-def is_environment(path: str) -> bool:
-    return any(os.path.exists(f"{path}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
 
 
 def installed(environment: Path) -> dict[str, Distribution]:

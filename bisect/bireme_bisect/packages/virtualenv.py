@@ -9,7 +9,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from bireme_bisect.packages.freeze import installed, is_environment
+from bireme_bisect.git.paths import is_environment
+from bireme_bisect.packages.freeze import installed
 from bireme_bisect.packages.installer import Installer
 from bireme_bisect.packages.pins import Environments, Pins
 from bireme_jobs.spec import Command, JobSpec, Setup

@@ -8,6 +8,7 @@ from bireme_bisect.git import details, history
 from bireme_bisect.git.checkouts import CheckoutPool, Lease
 from bireme_bisect.git.command import GitError
 from bireme_bisect.git.history import Commits
+from bireme_bisect.git.repository import Repository
 from bireme_bisect.git.worktree import RevertConflict
 from bireme_bisect.isolation.isolator import Isolator
 from bireme_bisect.isolation.redirect import Redirect
@@ -22,6 +23,16 @@ from bireme_launcher.store.entry import home
 # Beyond this, weighing every commit that needs no build costs more than it saves.
 _MOST_SHARING = 2000
 _DISK_FULL = re.compile(r"No space left|quota exceeded|unable to write|Read-only file system")
+
+
+def describe_commit(repository: Repository, commit: str, tip: str) -> Description:
+    merge = history.merge_that_brought(repository, commit, tip)
+    return Description(
+        commit=commit,
+        merge=merge,
+        details=details.describe(repository, commit),
+        merge_details=details.describe(repository, merge) if merge else None,
+    )
 
 
 class CommitSpace(SearchSpace):
@@ -104,13 +115,7 @@ class CommitSpace(SearchSpace):
         return TrialSpec(job, checkout, environ, sandbox)
 
     def describe(self, name: str) -> Description:
-        merge = history.merge_that_brought(self._repository, name, self.new_end)
-        return Description(
-            commit=name,
-            merge=merge,
-            details=details.describe(self._repository, name),
-            merge_details=details.describe(self._repository, merge) if merge else None,
-        )
+        return describe_commit(self._repository, name, self.new_end)
 
     def subjects(self, names: Collection[str]) -> Mapping[str, str]:
         if unknown := {*names} - self._subjects.keys():

@@ -3,6 +3,7 @@
 from bireme.views.reports import document as d
 from bireme.views.reports.evidence import clip
 from bireme.views.terminal import narrowed
+from bireme.views.terminal.bisect import level
 from bireme_bisect.bisection.result import BisectResult, Culprit
 
 _RUNS = 100
@@ -31,7 +32,7 @@ def runs(result: BisectResult) -> list[d.Block]:
                 d.Code(clip(run.at, 80)),
                 d.Badge(run.verdict, _TONES.get(run.verdict, "warn"))
                 if run.verdict != "value"
-                else f"{run.value:.4g}",
+                else level(result, run.value or 0.0),
                 d.Code(clip(run.description, 120)) if run.verdict not in ("pass", "value") else "",
             )
         )

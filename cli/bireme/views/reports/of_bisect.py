@@ -8,7 +8,14 @@ from bireme.views.reports import comparison, evidence, history, narrowed
 from bireme.views.reports import document as d
 from bireme.views.reports.evidence import Example, clip, some, tally
 from bireme.views.reports.secrets import Masker
-from bireme.views.terminal.bisect import inner_title, level, percent, question, set_title
+from bireme.views.terminal.bisect import (
+    candidate_names,
+    inner_title,
+    level,
+    percent,
+    question,
+    set_title,
+)
 from bireme.views.terminal.narrowed import descent
 from bireme.views.terminal.text import duration
 from bireme_bisect.bisection.baseline import settled
@@ -209,8 +216,7 @@ def _culprit(
     details, merge = None if culprit.candidates else culprit.details, culprit.merge_details
     facts: list[tuple[str, d.Text | None]] = []
     if culprit.candidates:
-        names = [at[:7] if culprit.repo else result.short(at) for at in culprit.candidates]
-        facts.append(("One of", d.Code(some(names, 20))))
+        facts.append(("One of", d.Code(some(candidate_names(result, culprit), 20))))
     elif details:
         pull = next((it for it in (details, merge) if it and it.pull_request), None)
         facts += [

@@ -129,6 +129,11 @@ def _sides(result: BisectResult, old: float | None, new: float | None) -> str:
     )
 
 
+def candidate_names(result: BisectResult, culprit: Culprit) -> list[str]:
+    """Those of an inner culprit are commits, whatever the bisect was over."""
+    return [at[:7] if culprit.repo else result.short(at) for at in culprit.candidates]
+
+
 def inner_title(culprit: Culprit) -> str:
     lost = culprit.before and not culprit.after
     return f"In {culprit.repo}" + ", the commit that makes it pass" * bool(lost)
@@ -153,7 +158,7 @@ def _headline(result: BisectResult, culprit: Culprit, number: int) -> str:
     else:
         title = "Fixed by" if culprit.before and not culprit.after else "Culprit"
     if culprit.candidates or not (culprit.details or culprit.value):
-        names = [at[:7] if culprit.repo else result.short(at) for at in culprit.candidates]
+        names = candidate_names(result, culprit)
         return f"{title}: one of {', '.join(some(names, _LISTED)) or 'its commits'}"
     if culprit.details:
         return f"{title}: {culprit.details.commit[:12]} {culprit.details.subject}"
