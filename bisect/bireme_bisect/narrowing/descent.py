@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from bireme_bisect.bisection.journal import BisectJournal
+from bireme_bisect.bisection.journal import Session
 from bireme_bisect.bisection.judged import Basis, Judged
+from bireme_bisect.bisection.options import Options
 from bireme_bisect.bisection.result import Culprit
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.git.making import CommitMaker
@@ -28,10 +30,16 @@ from bireme_launcher.store.trace import read_traces
 
 class Descent:
     def __init__(
-        self, journal: BisectJournal, space: SearchSpace, basis: Basis, culprit: Culprit
+        self,
+        entry: Entry,
+        options: Options,
+        session: Session,
+        space: SearchSpace,
+        basis: Basis,
+        culprit: Culprit,
     ) -> None:
-        self._entry, self._space, self._basis, self._culprit = journal.entry, space, basis, culprit
-        options, self._session = journal.request().options, journal.sessions()[-1]
+        self._entry, self._space, self._basis, self._culprit = entry, space, basis, culprit
+        self._session = session
         mode = Mode.DEFAULT if options.metric else Mode(options.mode)
         fix = not options.metric and (culprit.after is None if options.all else options.fix)
         settings = Settings(
@@ -90,12 +98,16 @@ class Descent:
         return [f"{self._entry.path}/runs/{number}" for number in numbers.values()]
 
     def _results(self, at: str) -> list[RunResult]:
-        entries = (Entry.open(self._entry.path / folder) for folder in self._folders(at))
+        entries = (Entry.open(Path(folder)) for folder in self._folders(at))
         return [read_result(entry) for entry in entries if entry]
 
     @property
     def stages(self) -> list[Stage]:
         return self._first.path if isinstance(self._first, Stage) else []
+
+    def label(self, name: str) -> str | None:
+        """An end of one stage is a point of the stage before, which says more about it."""
+        return next(filter(None, (stage.label(name) for stage in self.stages)), None)
 
     def update(self, parts: Sequence[Trial]) -> None:
         """Take in all the runs of parts so far, those of other culprits too."""

@@ -48,10 +48,10 @@ class LayerStage(SetStage):
     ) -> None:
         self._space, devices = space, _devices(given)
         # The job as given may have failed before it could report any.
-        self._all = list(_devices(on_cpu) | devices)
+        reported = list(_devices(on_cpu) | devices)
         # Where no GPU can be reached all land on the CPU, whatever the rules say.
         self._devices = devices if set(devices.values()) - {"cpu"} else {}
-        self._layers = [layer for layer in self._all if self._devices.get(layer) != "cpu"]
+        self._layers = [layer for layer in reported if self._devices.get(layer) != "cpu"]
         if not self._layers:
             raise Halt(
                 "no_layers",

@@ -63,12 +63,12 @@ class NarrowingPolicy(Policy[Choice, Trial, BisectResult]):
             self._found, self._descents = None, []
         elif self._found is None:
             self._found, basis = self._bisect.conclude(Status(0.0)), self._bisect.basis
-            self._descents = [
-                Descent(self._journal, self._space, basis, c) for c in self._found.culprits
-            ]
+            asked = self._journal.entry, self._request.options, self._session, self._space, basis
+            self._descents = [Descent(*asked, culprit) for culprit in self._found.culprits]
         parts = self._interview.answered(self._parts) if self._interview else self._parts
+        evidence = self._bisect.as_evidence(parts) if self._descents else []
         for descent in self._descents:
-            descent.update(self._bisect.as_evidence(parts))
+            descent.update(evidence)
 
     @property
     def _stage(self) -> Stage | None:
@@ -87,7 +87,8 @@ class NarrowingPolicy(Policy[Choice, Trial, BisectResult]):
         live = [t.point.at for t in running if t.point.narrowing and not t.stop.requested]
         names = stage.choose(count, live)
         self._askers.update(dict.fromkeys(names, stage))
-        return [replace(self._bisect.basis.plain, at=name, narrowing=True) for name in names]
+        plain = self._bisect.basis.plain
+        return [replace(plain, at=name, narrowing=True) for name in names]
 
     def matters(self, point: Choice) -> bool:
         if (stage := self._stage) is None:
@@ -121,8 +122,7 @@ class NarrowingPolicy(Policy[Choice, Trial, BisectResult]):
         return self._label(trial.at)
 
     def _label(self, name: str) -> str:
-        labels = (stage.label(name) for descent in self._descents for stage in descent.stages)
-        return next(filter(None, labels), name)
+        return next(filter(None, (descent.label(name) for descent in self._descents)), name)
 
     def _so_far(self, found: BisectResult, status: Status[Choice]) -> BisectResult:
         request, commits = self._request, self._request.commits

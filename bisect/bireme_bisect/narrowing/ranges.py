@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from bireme_bisect.bisection.ends import without_trust
 from bireme_bisect.narrowing.stage import Halt, Question, Stage
-from bireme_bisect.search import Observation, Outcome, Reason, Search, SearchState, Space, Verdict
+from bireme_bisect.search import Outcome, Reason, Search, SearchState, Space, Verdict
 
 
 class RangeStage(Stage):
     """`things` names the points: the old end in question, any others, and then the candidates."""
 
     noun: str
+    search: Search
 
     def __init__(
         self, question: Question, subject: object, space: Space, things: Sequence[str]
@@ -22,22 +23,19 @@ class RangeStage(Stage):
         self._numbers = {thing: point for point, thing in self.things.items()}
         super().__init__(question, subject)
 
-    def _begin(self) -> None:
-        self._search = Search(self.space, self.question.settings)
-
-    def _record(self, observation: Observation) -> None:
-        self._search.record(observation)
+    def _new_search(self) -> Search:
+        return Search(self.space, self.question.settings)
 
     @property
     def state(self) -> SearchState:
-        seen = self._search.observations
+        seen = self.search.observations
         points = (o.point for o in seen if o.verdict in (Verdict.PASS, Verdict.FAIL))
         told = {point: self.things[point] for point in points}
-        return without_trust(self._search.state(), self.space, told)
+        return without_trust(self.search.state(), self.space, told)
 
     @property
     def done(self) -> bool:
-        return self._search.state().outcome is not None
+        return self.search.state().outcome is not None
 
     @property
     def left(self) -> int:
@@ -61,12 +59,6 @@ class RangeStage(Stage):
         stage, _, thing = name.partition(":")
         ends = {self.question.old: -1, self.question.new: self.space.new_end}
         return self._numbers.get(thing) if stage == self.id else ends.get(name)
-
-    def _choose(self, slots: int, running: Sequence[int]) -> list[int]:
-        return self._search.choose(slots, running)
-
-    def _matters(self, point: int) -> bool:
-        return self._search.matters(point)
 
     @abstractmethod
     def _where(self) -> str:

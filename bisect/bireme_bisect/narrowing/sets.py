@@ -7,7 +7,7 @@ from dataclasses import replace
 from bireme_bisect.bisection.narrowed import Narrowing, Rest, Without
 from bireme_bisect.bisection.result import Culprit
 from bireme_bisect.narrowing.stage import Halt, Question, Stage
-from bireme_bisect.search import Observation, Reason
+from bireme_bisect.search import Reason
 from bireme_bisect.search.smallest import Behaviour, SetSearch, Smallest
 from bireme_bisect.search.subsets import Changes, Subset, members
 from bireme_jobs.wording import counted
@@ -24,6 +24,7 @@ _RESTS: dict[Behaviour | None, Rest | None] = {
 
 class SetStage(Stage):
     noun: str
+    search: SetSearch
 
     def __init__(self, question: Question, subject: object, changes: Changes) -> None:
         if changes.count > MOST_CHANGES:
@@ -35,11 +36,8 @@ class SetStage(Stage):
         self.changes = changes
         super().__init__(question, subject)
 
-    def _begin(self) -> None:
-        self.search = SetSearch(self.changes, self.question.settings)
-
-    def _record(self, observation: Observation) -> None:
-        self.search.record(observation)
+    def _new_search(self) -> SetSearch:
+        return SetSearch(self.changes, self.question.settings)
 
     @property
     def done(self) -> bool:
@@ -57,12 +55,6 @@ class SetStage(Stage):
         stage, _, chosen = name.partition(":")
         ends = {self.question.old: 0, self.question.new: self.changes.whole}
         return int(chosen, 16) if stage == self.id else ends.get(name)
-
-    def _choose(self, slots: int, running: Sequence[int]) -> list[int]:
-        return self.search.choose(slots, running)
-
-    def _matters(self, point: int) -> bool:
-        return self.search.matters(point)
 
     def _label(self, point: int) -> str:
         size = f"{point.bit_count():,} of {counted(self.changes.count, self.noun)}"

@@ -4,6 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from bireme_bisect.bisection.narrowed import Narrowing
 from bireme_bisect.bisection.result import Culprit
@@ -49,6 +50,16 @@ class Halt(Exception):
         )
 
 
+class Driven(Protocol):
+    """What a search of a range and one of sets have in common."""
+
+    def record(self, observation: Observation) -> None: ...
+
+    def choose(self, slots: int, running: Sequence[int]) -> list[int]: ...
+
+    def matters(self, point: int, /) -> bool: ...
+
+
 class Stage(ABC):
     """Names tell its trials from all others. Any but its two ends begin with its `id`.
 
@@ -56,27 +67,33 @@ class Stage(ABC):
     resumption cannot misread the runs of another.
     """
 
+    search: Driven
+
     def __init__(self, question: Question, subject: object) -> None:
         self.question = question
         asked = ascii((question.old, question.new, subject))
         self.id = hashlib.sha256(asked.encode()).hexdigest()[:10]
+        self._begin()
+
+    def _begin(self) -> None:
+        self.search = self._new_search()
         self.next: Stage | None = None
         self._halt: Halt | None = None
         self._seen: list[Observation] = []
-        self._begin()
+        self._followed = False
 
     def update(self, told: Told) -> None:
         """Take in all the runs so far. Those that came after its answer no longer count."""
         points = ((self._point(at), verdict) for at, verdict in told)
         observations = [Observation(p, verdict) for p, verdict in points if p is not None]
         if self._seen != observations[: len(self._seen)]:
-            self._seen, self.next, self._halt = [], None, None
             self._begin()
         for observation in observations[len(self._seen) :]:
             if not self.done:
                 self._seen.append(observation)
-                self._record(observation)
-        if self.done and not (self.next or self._halt):
+                self.search.record(observation)
+        if self.done and not self._followed:
+            self._followed = True
             try:
                 self.next = self._follow()
             except Halt as halt:
@@ -91,10 +108,10 @@ class Stage(ABC):
 
     def choose(self, slots: int, running: Sequence[str]) -> list[str]:
         busy = [point for point in map(self._point, running) if point is not None]
-        return [self.name(point) for point in self._choose(slots, busy)]
+        return [self.name(point) for point in self.search.choose(slots, busy)]
 
     def matters(self, name: str) -> bool:
-        return (point := self._point(name)) is not None and self._matters(point)
+        return (point := self._point(name)) is not None and self.search.matters(point)
 
     def trial(self, name: str, slot: TrialSlot) -> TrialSpec:
         """Called in the slot's thread."""
@@ -126,17 +143,7 @@ class Stage(ABC):
     def _point(self, name: str) -> int | None: ...
 
     @abstractmethod
-    def _begin(self) -> None:
-        """Start the search afresh."""
-
-    @abstractmethod
-    def _record(self, observation: Observation) -> None: ...
-
-    @abstractmethod
-    def _choose(self, slots: int, running: Sequence[int]) -> list[int]: ...
-
-    @abstractmethod
-    def _matters(self, point: int) -> bool: ...
+    def _new_search(self) -> Driven: ...
 
     @abstractmethod
     def _trial(self, point: int, slot: TrialSlot) -> TrialSpec: ...

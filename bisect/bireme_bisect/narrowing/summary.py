@@ -17,10 +17,8 @@ def with_runs(
 ) -> BisectResult:
     runs: dict[int, Run] = {}
     for descent in descents:
-        stages = descent.stages
         for judged in (j for j in descent.judged if j.trial.narrowing):
-            # An end of one stage is a point of the stage before, which says more about it.
-            if label := next(filter(None, (s.label(judged.trial.at) for s in stages)), None):
+            if label := descent.label(judged.trial.at):
                 measured = judged.trial.value is not None and judged.verdict in (
                     Verdict.PASS,
                     Verdict.FAIL,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bireme_bisect.bisection.judged import Basis, Judged
+from bireme_bisect.bisection.judged import Basis, Judged, Rules
 from bireme_bisect.bisection.result import Culprit
 from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import judge, with_skips
@@ -23,7 +23,7 @@ def sides(
     judged = judge([*basis.runs, *parts], rules, basis.target)
     if rules.metric:
         levels = [_by_level(j, culprit) if j.verdict is Verdict.VALUE else j for j in judged]
-        return with_skips(_unskipped(levels), rules)
+        return _skipping_anew(levels, rules)
     if not rules.every_change:
         return judged
     ends = question.reversed() if question.settings.fix else question
@@ -40,11 +40,14 @@ def sides(
         else j
         for j in judged
     ]
-    return with_skips(_unskipped(labelled), rules)
+    return _skipping_anew(labelled, rules)
 
 
-def _unskipped(judged: Sequence[Judged]) -> list[Judged]:
-    return [replace(j, verdict=Verdict.WASTED) if j.verdict is Verdict.SKIP else j for j in judged]
+def _skipping_anew(judged: Sequence[Judged], rules: Rules) -> list[Judged]:
+    wasted = [
+        replace(j, verdict=Verdict.WASTED) if j.verdict is Verdict.SKIP else j for j in judged
+    ]
+    return with_skips(wasted, rules)
 
 
 def _by_level(judged: Judged, culprit: Culprit) -> Judged:

@@ -89,8 +89,11 @@ class Chain:
         lowest = min((o.point for o in self._seen if o.verdict is self._changed), default=top)
         return [o for o in self._seen if not lowest < o.point < top or o.verdict is self._changed]
 
+    def _told(self) -> set[int]:
+        return {o.point for o in self._seen if o.verdict in (Verdict.PASS, Verdict.FAIL)}
+
     def _filled(self) -> set[int]:
-        told = {o.point for o in self._seen if o.verdict in (Verdict.PASS, Verdict.FAIL)}
+        told = self._told()
         broken = sorted({o.point for o in self._seen if o.verdict is Verdict.SKIP} - told)
         filled: set[int] = set()
         for low, high in pairwise(sorted({-1, *told, len(self.sets) - 2})) if broken else ():
@@ -113,7 +116,7 @@ class Chain:
             return None
         change = state.changes[0]
         cell = change.candidates or (change.point,)
-        told = {o.point for o in self._seen if o.verdict in (Verdict.PASS, Verdict.FAIL)}
+        told = self._told()
         # The search lists only so many candidates.
         top = min((p for p in told if p >= max(cell)), default=len(self.sets) - 2)
         below = max((p for p in told if p < min(cell)), default=-1) if cell[1:] else top - 1
