@@ -68,8 +68,10 @@ if TYPE_CHECKING:
     from bireme_launcher.result import GpuUse as GpuUse
     from bireme_launcher.result import Host as Host
     from bireme_launcher.result import Layer as Layer
+    from bireme_launcher.result import PserverWait as PserverWait
     from bireme_launcher.result import ReplicaResult as ReplicaResult
     from bireme_launcher.result import RunResult as RunResult
+    from bireme_launcher.result import TableShard as TableShard
 
 # Each is imported at its first use, so that a command loads only what it needs.
 _MODULES = {
@@ -90,7 +92,9 @@ _MODULES = {
     "bireme_jobs.failures.model": "Diagnosis Failure",
     "bireme_jobs.plan": "Amounts Bundle Plan ReplicaPlan",
     "bireme_jobs.spec": "BisectDefaults Expectation FailurePattern JobSpec Resources Role Setup",
-    "bireme_launcher.result": "Attempt GpuUse Host Layer ReplicaResult RunResult",
+    "bireme_launcher.result": (
+        "Attempt GpuUse Host Layer PserverWait ReplicaResult RunResult TableShard"
+    ),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

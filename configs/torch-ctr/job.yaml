@@ -5,6 +5,7 @@
 #
 # By default it reserves nothing. It uses your shell's visible GPUs, or the CPU if there are none.
 #   A GPU for each trainer:   --set roles.trainer.resources.gpus=1
+#   Tables on the pservers:   --set roles.trainer.placement.tables=pserver
 #   Scaled down to one:       --set roles.trainer.replicas=1
 name: torch-ctr
 framework: torch
@@ -15,11 +16,15 @@ env:
 timeout: 10m
 
 roles:
+  # They idle while the tables are on the CPU.
+  pserver:
+    replicas: 2
+    command: python -m bireme_worker.pserver
   trainer:
     replicas: 2
     command: python train.py
     placement:
-      tables: cpu
+      tables: cpu # or pserver
 
 # Random guessing gives a loss of 0.69.
 expect:

@@ -14,4 +14,7 @@ MAX_REPLICAS = 4096
 # Every replica has a TF_CONFIG of its own that lists all the others.
 MAX_TENSORFLOW_REPLICAS = 1024
 
+# A pserver may have to keep this many steps of each trainer's gradients.
+MAX_STALENESS = 1000
+
 MAX_SWEEP_CELLS = 10_000

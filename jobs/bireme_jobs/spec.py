@@ -19,6 +19,9 @@ Command = str | tuple[str, ...]
 # Roles that are services unless they say otherwise.
 SERVICE_NAMES = ("pserver", "ps", "scheduler")
 
+# A device in `placement`, and the role whose replicas are that device.
+PSERVER = "pserver"
+
 STOP_GRACE = 5.0
 
 # Where a setup, a working folder or a file goes by the name of its role, the job's own has this.
@@ -67,7 +70,7 @@ class Role:
     # A regular expression on the log; None means that the role is ready when its port accepts.
     ready_log: str | None = None
     ready_timeout: float = 600.0
-    # Pattern to "cpu" or "gpu:N", in the order of the file.
+    # Pattern to "cpu", "pserver" or "gpu:N", in the order of the file.
     placement: Mapping[str, str] = field(default_factory=dict)
     # "none": a side process, which gets no framework's variables and joins no rendezvous.
     framework: Literal["none"] | None = None
@@ -82,6 +85,8 @@ class Role:
     workdir: str | None = None
     # Absolute paths, read after the job's.
     env_file: tuple[str, ...] = ()
+    # How many of the latest steps the rows from pservers may lack.
+    staleness: int = 0
 
 
 @dataclass(frozen=True)

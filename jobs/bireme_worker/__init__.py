@@ -1,16 +1,19 @@
-"""What runs inside a trainer: placing a model's layers, training it, and reporting metrics.
+"""What runs inside a trainer: placing a model's layers, training and saving it, and metrics.
 
 A job can import this package in any Python from 3.8 on, with nothing installed. It loads PyTorch
 or Paddle only when it is handed one of their models, and it works outside a launch too.
 
-Users' saved models and optimizers name `_place.Carrier`, `_torch.Torch`, `_paddle.Paddle` and
-`_optimizer.MixedOptimizer`, so those keep their modules, names and attributes.
+Users' saved models and optimizers name `_place.Carrier`, `_torch.Torch`, `_paddle.Paddle`,
+`_optimizer.MixedOptimizer` and `_tables.updates.RowwiseAdagrad`, so those keep their modules,
+names and attributes.
 """
 
 from __future__ import annotations
 
+import os
 import sys
-from typing import TYPE_CHECKING, Any, Callable, ContextManager, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Mapping, TypeVar
 
 from bireme_worker._placement.rules import PlacementError
 from bireme_worker._report import log_metric
@@ -24,10 +27,14 @@ if TYPE_CHECKING:
 __all__ = [
     "PlacementError",
     "data_parallel",
+    "load",
     "log_metric",
     "mixed_optimizer",
     "no_sync",
     "place",
+    "prefetch",
+    "rowwise_adagrad",
+    "save",
     "static_placement",
 ]
 
@@ -45,6 +52,8 @@ def place(model: _Model, rules: Rules | None = None) -> _Model:
     applies where there is none. Layers that match no rule go to the first GPU, if there is one.
 
         model = place(ClickModel(), {"type:Embedding": "cpu", "tower_b": 1})
+
+    A PyTorch embedding can also go to "pserver", which spreads its rows over the job's pservers.
 
     Raises PlacementError, before anything has moved, if the rules do not fit the model.
     """
@@ -128,6 +137,79 @@ def mixed_optimizer(
     from bireme_worker._optimizer import build
 
     return build(model, lr, dense, sparse, max_grad_norm)
+
+
+def rowwise_adagrad(
+    params: Iterable[Any],
+    lr: float = 0.01,
+    eps: float = 1e-10,
+    initial_accumulator_value: float = 0,
+) -> torch.optim.Optimizer:
+    """Adagrad with one accumulator for each row of a table, so that its state takes little memory.
+
+    optimizer = mixed_optimizer(model, lr=0.05, sparse=rowwise_adagrad)
+    """
+    from bireme_worker._tables.updates import RowwiseAdagrad
+
+    return RowwiseAdagrad(params, lr, eps, initial_accumulator_value)
+
+
+def prefetch(model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> None:
+    """Start to fetch the rows that `model(*args, **kwargs)` will look up on the pservers.
+
+    Call it with the next batch while the current one trains. The model is not run, and its
+    results are the same with and without this. If no table is on pservers, nothing happens.
+    """
+    _need_torch(model, "prefetch")
+    from bireme_worker._tables.trainer.lookahead import lookaheads
+
+    for lookahead in lookaheads(model):
+        lookahead.prefetch(args, kwargs)
+
+
+def save(
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer | None,
+    path: str | os.PathLike[str],
+    *,
+    extra: Mapping[str, Any] | None = None,
+) -> None:
+    """Write a checkpoint of a PyTorch model and its optimizer, with any tables on pservers.
+
+    `path` is a folder, which holds the earlier checkpoint until the new one is whole. `extra` is
+    whatever else `load` should give back. Rank 0 does the work, and the others return at once.
+
+        save(model, optimizer, f"{output}/checkpoint", extra={"step": step})
+    """
+    _need_torch(model, "save")
+    from bireme_worker._checkpoint import saving
+
+    saving.save(model, _optimizer_for(optimizer, "save"), Path(path).absolute(), extra or {})
+
+
+def load(
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer | None,
+    path: str | os.PathLike[str],
+    *,
+    missing_ok: bool = False,
+) -> dict[str, Any]:
+    """Read what `save` wrote, with any placement or none, and return its `extra`.
+
+    Every trainer must call this. With `missing_ok`, it returns {} if there is no checkpoint yet.
+
+        done = load(model, optimizer, f"{output}/checkpoint", missing_ok=True).get("step", 0)
+    """
+    _need_torch(model, "load")
+    from bireme_worker._checkpoint import loading
+
+    return loading.load(model, _optimizer_for(optimizer, "load"), Path(path).absolute(), missing_ok)
+
+
+def _optimizer_for(value: Any, function: str) -> Any:
+    if value is not None and not _is_instance(value, "torch.optim", "Optimizer"):
+        raise TypeError(f"{function}() takes an optimizer or None, not {type(value).__name__}")
+    return value
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterable
+import copy
+from typing import Any, Callable, Iterable, Sequence
 
 import torch
 from torch.optim import Optimizer
 
 from bireme_worker import _scaler
+from bireme_worker._report import warn
+from bireme_worker._tables.trainer import training
+from bireme_worker._tables.trainer.placing import is_remote
+from bireme_worker._tables.trainer.tables import Tables
+from bireme_worker._wording import some
 
 # The model may have been spread over devices by hand, without `place`.
 _scaler.mend()
@@ -29,6 +35,12 @@ def build(
         if getattr(layer, "sparse", False) is not True
         for parameter in layer.parameters(recurse=False)
     }
+    if names := [n for n, p in model.named_parameters() if is_remote(p) and p in used_densely]:
+        used_densely = {parameter for parameter in used_densely if not is_remote(parameter)}
+        warn(
+            f"on the pservers, the sparse optimizer trains {some(names)}, where elsewhere the "
+            "dense one would. Build the layer with sparse=True for the same training everywhere."
+        )
     options: dict[str, Any] = {} if lr is None else {"lr": lr}
     parts = {}
     for kind, make in (
@@ -42,7 +54,7 @@ def build(
             )
         chosen = [p for p in model.parameters() if (p in used_densely) == (kind == "dense")]
         if chosen:
-            parts[kind] = make(chosen, **options)
+            parts[kind] = training.make_optimizer(make, chosen, options)
     if not parts:
         raise ValueError("the model has no parameters to optimize")
     return MixedOptimizer(parts, max_grad_norm)
@@ -57,6 +69,7 @@ class MixedOptimizer(Optimizer):
     def __init__(self, parts: dict[str, Optimizer], max_grad_norm: float | None) -> None:
         self._parts = parts
         self._max_grad_norm = max_grad_norm
+        self._served = training.ServedOptimizer()
         groups = []
         for kind, part in parts.items():
             for group in part.param_groups:
@@ -88,31 +101,51 @@ class MixedOptimizer(Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         own = {"_parts": self._parts, "_max_grad_norm": self._max_grad_norm}
-        return {**super().__getstate__(), **own}
+        return {**super().__getstate__(), **own, "state": self._whole_state()}
+
+    def _whole_state(self) -> Any:
+        """With that of the tables on pservers."""
+        state = copy.copy(self.state)
+        state.update(self._served.states(training.served(self._parts.values())))
+        return state
+
+    def state_dict(self) -> dict[str, Any]:
+        own, self.state = self.state, self._whole_state()
+        try:
+            return super().state_dict()
+        finally:
+            self.state = own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """`load_state_dict` comes through here too, with new groups and a new state."""
         if not all("gradients" in group for group in state["param_groups"]):
             raise ValueError("this state was not saved from a mixed_optimizer()")
         super().__setstate__(state)
+        vars(self).setdefault("_served", training.ServedOptimizer())
         self._link()
+        for weight, update in training.served(self._parts.values()):
+            self._served.load(weight, update, self.state.pop(weight, {}))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        tables, clipped = training.served(self._parts.values()), self._max_grad_norm is not None
         with torch.no_grad():
+            # First, so that the pservers work while we do.
+            models = self._served.push(tables, clipped=clipped)
             gradients = [
                 _conformed(parameter, group["gradients"] == "sparse")
                 for group in self.param_groups
                 for parameter in group["params"]
-                if parameter.grad is not None
+                if not is_remote(parameter) and parameter.grad is not None
             ]
-            if self._max_grad_norm is not None and gradients:
-                _clip(gradients, self._max_grad_norm)
-        for part in self._parts.values():
-            part.step()
+            if self._max_grad_norm is not None and (gradients or models):
+                _clip(gradients, models, self._max_grad_norm)
+        with training.hidden(tables):
+            for part in self._parts.values():
+                part.step()
         return loss
 
 
@@ -134,13 +167,16 @@ def _conformed(parameter: Any, sparse: bool) -> Any:
     return parameter.grad.values()
 
 
-def _clip(gradients: Iterable[torch.Tensor], max_norm: float) -> None:
+def _clip(gradients: Iterable[torch.Tensor], models: Sequence[Tables], max_norm: float) -> None:
     """As `clip_grad_norm_` does, with one transfer a device and not one a parameter."""
     by_device: dict[torch.device, list[torch.Tensor]] = {}
     for gradient in gradients:
         by_device.setdefault(gradient.device, []).append(gradient)
     norms = [_norm(_norm(gradient) for gradient in held).cpu() for held in by_device.values()]
+    norms += [torch.tensor(tables.squared_norm() ** 0.5, device="cpu") for tables in models]
     scale = (max_norm / (_norm(norms) + 1e-6)).clamp(max=1.0)
+    for tables in models:
+        tables.clip(float(scale))
     for device, held in by_device.items():
         factor = scale.to(device)
         for gradient in held:

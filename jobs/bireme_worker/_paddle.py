@@ -46,6 +46,12 @@ class Paddle:
     def has_forward(self, layer: Any) -> bool:
         return "forward" in vars(layer) or type(layer).forward is not paddle.nn.Layer.forward
 
+    def is_table(self, layer: Any) -> bool:
+        return False
+
+    def place_tables(self, model: Any, served: Mapping[str, Any], local: Mapping[str, Any]) -> None:
+        """Paddle has parameter servers of its own."""
+
     def size(self, tensor: Any) -> tuple[int, int]:
         elements = math.prod(tensor.shape)
         return elements, elements * tensor.element_size()

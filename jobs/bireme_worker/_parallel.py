@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import socket
 from typing import Any, Iterator, Sequence
 
 import torch
 import torch.distributed as dist
 
+from bireme_worker import _trainers
 from bireme_worker._optimizer import densified
+from bireme_worker._tables.trainer.remote import RemoteTensor
 
 # Small gradients travel together, in messages of about this many bytes.
 _BUCKET = 32 << 20
@@ -29,18 +30,12 @@ def paused() -> Iterator[None]:
 
 
 def synchronize(model: Any, group: Any) -> None:
-    if not dist.is_initialized():
-        if "WORLD_SIZE" not in os.environ and int(os.environ.get("BIREME_REPLICAS") or 1) > 1:
-            raise RuntimeError(
-                "data_parallel() cannot find the other replicas, and each would train alone. "
-                'Add "framework: torch" to the job file.'
-            )
-        if int(os.environ.get("WORLD_SIZE") or 1) == 1:
-            return
-        dist.init_process_group("gloo")
-    if dist.get_world_size(group) == 1:
+    _trainers.check_known("data_parallel")
+    if not _trainers.meet() or dist.get_world_size(group) == 1:
         return
-    tensors = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    # The pservers average the gradients of their own tables.
+    parameters = {n: p for n, p in model.named_parameters() if not isinstance(p, RemoteTensor)}
+    tensors = {**parameters, **dict(model.named_buffers())}
     if any(torch.nn.parameter.is_lazy(tensor) for tensor in tensors.values()):
         raise RuntimeError("data_parallel() needs every weight's shape: run one batch first.")
 
@@ -63,7 +58,8 @@ def synchronize(model: Any, group: Any) -> None:
             staged = tensor.detach().cpu().contiguous()
             dist.broadcast(staged, first, group=host)
             tensor.copy_(staged)
-    _Averager(list(model.parameters()), host, _with_backend(group, "nccl") if use_nccl else None)
+    nccl = _with_backend(group, "nccl") if use_nccl else None
+    _Averager(list(parameters.values()), host, nccl)
 
 
 def _with_backend(group: Any, backend: str) -> Any:

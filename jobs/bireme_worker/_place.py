@@ -7,7 +7,7 @@ from typing import Any, ContextManager, Iterator, Mapping, NamedTuple, Protocol,
 
 from bireme_worker._placement.assign import Part, assign
 from bireme_worker._placement.gpus import Gpus
-from bireme_worker._placement.rules import CPU, Name, Rules, read_rules
+from bireme_worker._placement.rules import CPU, PSERVER, Name, Rules, read_rules
 from bireme_worker._report import Row, report_layers, warn
 
 
@@ -27,6 +27,12 @@ class Framework(Protocol):
     def children(self, layer: Any) -> Mapping[str, Any]: ...
 
     def has_forward(self, layer: Any) -> bool: ...
+
+    def is_table(self, layer: Any) -> bool:
+        """Whether its `weight` can go to the pservers."""
+
+    def place_tables(self, model: Any, served: Mapping[str, Any], local: Mapping[str, Any]) -> None:
+        """Send the `served` tables to the pservers, and make the `local` ones ready to move."""
 
     def size(self, tensor: Any) -> tuple[int, int]:
         """Elements and bytes."""
@@ -73,6 +79,10 @@ class _Node(NamedTuple):
     @property
     def path(self) -> str:
         return self.lineage[-1].path
+
+    @property
+    def name(self) -> str:
+        return self.path or "(model)"
 
 
 class Carrier:
@@ -145,19 +155,25 @@ def place_with(framework: Framework, model: Any, given: Rules | None) -> None:
     if has_gpu:
         # Otherwise a bare "cuda" and NCCL take the first visible GPU, which may be a peer's.
         framework.make_current(framework.device(gpus.number(gpus.default)))
+    served: dict[str, Any] = {}
+    local: dict[str, Any] = {}
+    for node in (node for node in nodes if node.lineage[-1].is_table):
+        (served if landed[node.path] == PSERVER else local)[node.name] = node.slots[0].layer
+    framework.place_tables(model, served, local)
     framework.move([(slot, devices[node.path]) for node in nodes for slot in node.slots])
     for node in nodes:
         if node.layer is not None and isinstance(vars(node.layer).get("forward"), Carrier):
             node.layer.forward.remove()
     if has_gpu:
-        _add_carriers(framework, nodes, landed, devices)
+        # A pserver's rows arrive on the CPU.
+        running = {path: CPU if device == PSERVER else device for path, device in landed.items()}
+        _add_carriers(framework, nodes, running, devices)
     report_layers(rows)
 
 
 def _walk(
     framework: Framework, layer: Any, above: tuple[Name, ...], path: str, caller: str | None
 ) -> Iterator[_Node]:
-    lineage = (*above, Name(path, tuple(kind.__name__ for kind in type(layer).__mro__[:-1])))
     prefix = f"{path}." if path else ""
     slots = tuple(
         Slot(layer, table, key)
@@ -166,11 +182,15 @@ def _walk(
         if tensor is not None
     )
     children = {key: child for key, child in framework.children(layer).items() if child is not None}
+    types = tuple(kind.__name__ for kind in type(layer).__mro__[:-1])
+    is_table = framework.is_table(layer)
+    lineage = (*above, Name(path, types, is_table and not children))
     yield _Node(lineage, () if children else slots, layer, caller)
     if not children:
         return
     for slot in slots:
-        name = Name(prefix + slot.key, ("Parameter" if slot.is_parameter else "Buffer",))
+        kind = "Parameter" if slot.is_parameter else "Buffer"
+        name = Name(prefix + slot.key, (kind,), is_table and slot.key == "weight")
         yield _Node((*lineage, name), (slot,), None, None)
     caller = path if framework.has_forward(layer) else caller
     for key, child in children.items():
@@ -190,7 +210,7 @@ def _rows(framework: Framework, nodes: Sequence[_Node], landed: Mapping[str, str
                 size += taken
         if node.slots:
             kind = node.lineage[-1].types[0]
-            yield Row(node.path or "(model)", kind, landed[node.path], parameters, size)
+            yield Row(node.name, kind, landed[node.path], parameters, size)
 
 
 def _add_carriers(

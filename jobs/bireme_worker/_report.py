@@ -20,6 +20,24 @@ class Row(NamedTuple):
     bytes: int
 
 
+class ShardRow(NamedTuple):
+    """What one pserver has of one table."""
+
+    table: str
+    rows: int
+    bytes: int
+    state_bytes: int
+
+
+class WaitRow(NamedTuple):
+    """A trainer's steps so far, how long they took, and how much of that it waited for pservers."""
+
+    steps: int
+    exchanges: int
+    seconds: float
+    waited: float
+
+
 def log_metric(name: str, value: SupportsFloat, step: SupportsIndex | None = None) -> None:
     """Report a number to the run, as a pattern under `metrics` would. Outside a launch, print it.
 
@@ -54,6 +72,14 @@ def _number(name: str, value: Any) -> float:
 
 def report_layers(rows: Iterable[Row]) -> None:
     _send({"layers": [row._asdict() for row in rows]})
+
+
+def report_shards(rows: Iterable[ShardRow]) -> None:
+    _send({"shards": [row._asdict() for row in rows]})
+
+
+def report_wait(row: WaitRow) -> None:
+    _send({"pserver_wait": row._asdict()})
 
 
 def warn(text: str) -> None:

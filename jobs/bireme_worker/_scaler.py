@@ -15,6 +15,9 @@ from typing import Any
 
 import torch
 
+from bireme_worker import _trainers
+from bireme_worker._tables.trainer.remote import RemoteTensor
+
 
 @functools.lru_cache(maxsize=None)
 def mend() -> None:
@@ -34,11 +37,17 @@ def mend() -> None:
         **kwargs: Any,
     ) -> Any:
         home = found_inf.device
-        parameters = (p for group in optimizer.param_groups for p in group["params"])
-        if all(p.device.type == home.type for p in parameters):
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        served = any(isinstance(p, RemoteTensor) for p in parameters)
+        if not served and all(p.device.type == home.type for p in parameters):
             return stock(self, optimizer, inv_scale, found_inf, *args, **kwargs)
         # These copies wait, and leave the scaler only copies to a GPU, which are safe.
         flags = stock(self, optimizer, inv_scale.cpu(), found_inf.cpu(), *args, **kwargs)
+        if served and (group := _trainers.patient_group()) is not None:
+            # Each trainer sees only its own gradient of a table, and all must skip the same steps.
+            found = torch.tensor(float(any(map(bool, flags.values()))), device="cpu")
+            torch.distributed.all_reduce(found, torch.distributed.ReduceOp.MAX, group)
+            flags = {found.device: found}
         return {device: flag.to(home) for device, flag in flags.items()}
 
     scaler._unscale_grads_ = unscale

@@ -11,7 +11,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from bireme_worker import _scaler, _torch_ops
 from bireme_worker._place import Slot
-from bireme_worker._placement.nested import is_plain, map_leaves
+from bireme_worker._placement.nested import is_plain, leaves, map_leaves
+from bireme_worker._tables.trainer import placing
 
 # A packed sequence keeps one of its fields on the CPU, so it has to move itself.
 _MOVABLE = (torch.Tensor, PackedSequence)
@@ -42,6 +43,14 @@ class Torch:
             return hasattr(layer, "forward")  # Which also puts it among the layer's own attributes.
         return type(layer).forward is not nn.Module.forward
 
+    def is_table(self, layer: nn.Module) -> bool:
+        return isinstance(layer, (nn.Embedding, nn.EmbeddingBag)) and "weight" in layer._parameters
+
+    def place_tables(
+        self, model: nn.Module, served: Mapping[str, Any], local: Mapping[str, Any]
+    ) -> None:
+        placing.place_tables(model, served, local)
+
     def size(self, tensor: torch.Tensor) -> tuple[int, int]:
         elements = 0 if is_lazy(tensor) else tensor.numel()
         return elements, elements and elements * tensor.element_size()
@@ -62,13 +71,7 @@ class Torch:
             layer.flatten_parameters()  # cuDNN wants the weights in one block.
 
     def origin(self, value: Any) -> torch.device | None:
-        devices: list[torch.device] = []
-
-        def note(tensor: torch.Tensor) -> torch.Tensor:
-            devices.append(tensor.device)
-            return tensor
-
-        map_leaves(value, (torch.Tensor,), note)
+        devices = (tensor.device for tensor in leaves(value, (torch.Tensor,)))
         return min(devices, key=lambda device: device.type == "cpu", default=None)
 
     def carry(self, value: Any, device: torch.device, leave_ids: bool = False) -> Any:

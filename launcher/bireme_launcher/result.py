@@ -25,6 +25,29 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class TableShard:
+    """What one pserver holds of one table."""
+
+    table: str
+    rows: int
+    bytes: int
+    # Of its optimizer's state.
+    state_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class PserverWait:
+    """A trainer's steps after its first, without the time that it took to save and load."""
+
+    steps: int
+    # How often it waited for answers. Each time, it had asked all pservers at once.
+    exchanges: int
+    seconds: float
+    # The part of `seconds` that it waited for pservers, and through them for other trainers.
+    waited: float
+
+
+@dataclass(frozen=True)
 class GpuUse:
     """What NVML saw of one replica on one GPU. None where the driver does not tell."""
 
@@ -65,6 +88,9 @@ class ReplicaResult:
     # While it runs: the seconds since it last wrote anything, and its resident bytes.
     silent_for: float | None = None
     memory: int | None = None
+    # Of a pserver, and of a trainer that uses pservers.
+    shards: tuple[TableShard, ...] = ()
+    pserver_wait: PserverWait | None = None
 
     @property
     def name(self) -> str:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from bireme_jobs import frameworks
 from bireme_jobs.frameworks.base import Fault
 from bireme_jobs.limits import MAX_REPLICAS, MAX_ROLES
-from bireme_jobs.spec import JobSpec, endpoints_variable, key_of, setups
+from bireme_jobs.spec import PSERVER, JobSpec, endpoints_variable, key_of, setups
 from bireme_jobs.wording import counted, quote, suggest
 
 
 def faults(job: JobSpec) -> Iterator[Fault]:
     """Only the first is to be trusted: each check assumes that those before it passed."""
-    for check in (_roles, _order, _setup, _gpus, _secrets, _metrics, _bisect, frameworks.faults):
+    own = (_roles, _order, _setup, _gpus, _tables, _secrets, _metrics, _bisect)
+    for check in (*own, frameworks.faults):
         yield from check(job)
 
 
@@ -86,7 +87,7 @@ def _gpus(job: JobSpec) -> Iterator[Fault]:
                 also=(("setup", "resources", "gpu_type"),),
             )
         for pattern, device in role.placement.items():
-            if device != "cpu" and (index := int(device.removeprefix("gpu:"))) >= count:
+            if device.startswith("gpu:") and (index := int(device.removeprefix("gpu:"))) >= count:
                 has = f"{counted(count, 'GPU')}, counted from 0" if count else "no GPU"
                 yield Fault(
                     ("roles", name, "placement", pattern),
@@ -96,6 +97,34 @@ def _gpus(job: JobSpec) -> Iterator[Fault]:
                 )
     if job.setup and setup_type and job.setup.resources.gpus is None:
         yield Fault(("setup", "resources", "gpu_type"), "setup asks for no GPU.", "Add `gpus: 1`.")
+
+
+def _tables(job: JobSpec) -> Iterator[Fault]:
+    for name, role in job.roles.items():
+        served = [("placement", p) for p, device in role.placement.items() if device == PSERVER]
+        for key in (*served, *[("staleness",)] * bool(role.staleness)):
+            if fault := _unserved(job, name, ("roles", name, *key)):
+                yield fault
+
+
+def _unserved(job: JobSpec, name: str, path: tuple[str, ...]) -> Fault | None:
+    """Why the role's tables could not reach pservers."""
+    if (servers := job.roles.get(PSERVER)) is None:
+        example = f"`{PSERVER}: {{command: python -m bireme_worker.pserver}}`"
+        return Fault(path, f"the job has no role named {PSERVER}.", f"Add {example} to its roles.")
+    if job.framework != "torch":
+        hint = "Write `framework: torch` at the top level."
+        return Fault(path, "only PyTorch's tables can go to pservers.", hint, (("framework",),))
+    if not servers.service:
+        hint, also = f"Remove `service: false` from {PSERVER}.", (("roles", PSERVER, "service"),)
+        return Fault(path, "the pservers run until they are stopped.", hint, also)
+    if job.roles[name].service:
+        hint, also = "Put this in the trainers' role.", (("roles", name, "service"),)
+        return Fault(path, f"{name} is a service, and only trainers use pservers.", hint, also)
+    if apart := next((it for it in (name, PSERVER) if job.roles[it].framework), None):
+        hint, also = f"Remove `framework: none` from {apart}.", (("roles", apart, "framework"),)
+        return Fault(path, f"{apart} is kept out of every rendezvous.", hint, also)
+    return None
 
 
 def _secrets(job: JobSpec) -> Iterator[Fault]:

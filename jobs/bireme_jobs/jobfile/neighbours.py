@@ -31,6 +31,7 @@ _THEIRS = {
     "ready": "readiness_probe healthcheck",
     "service": "daemon",
     "placement": "device_map devices device parallel_nn",
+    "staleness": "async a_sync max_staleness",
     "inputs": "sources files",
     "metrics": "metric_definitions",
 }

@@ -7,7 +7,7 @@ from typing import Any, cast, get_args
 from bireme_jobs.errors import InputError
 from bireme_jobs.jobfile.kinds import Scalar
 from bireme_jobs.limits import MAX_VARIABLE_BYTES
-from bireme_jobs.spec import Expectation, Framework
+from bireme_jobs.spec import PSERVER, Expectation, Framework
 from bireme_jobs.units import parse_duration, parse_size
 from bireme_jobs.wording import quote, suggest
 
@@ -189,11 +189,14 @@ def _device(text: str) -> str:
     name = text.strip().lower()
     if name in ("cpu", "-1"):
         return "cpu"
+    if name == PSERVER:
+        return PSERVER
     if name in ("gpu", "cuda"):
         return "gpu:0"
     if match := re.fullmatch("(?:(?:gpu|cuda):)?([0-9]{1,6})", name):
         return f"gpu:{int(match[1])}"
-    raise InputError(f"{quote(text)} is not a device.", "Write cpu, or a GPU's number like gpu:0.")
+    hint = "Write cpu, pserver, or a GPU's number like gpu:0."
+    raise InputError(f"{quote(text)} is not a device.", hint)
 
 
 def _no_framework(text: str) -> str:

@@ -7,7 +7,7 @@ from bireme_jobs.jobfile import scalars as s
 from bireme_jobs.jobfile.kinds import CommandLine, Json, Key, Record, Scalar, Several, Table
 from bireme_jobs.jobfile.patterns import Patterns
 from bireme_jobs.jobfile.tree import KeyPath, Value
-from bireme_jobs.limits import MAX_REPLICAS
+from bireme_jobs.limits import MAX_REPLICAS, MAX_STALENESS
 from bireme_jobs.options import Kind, Option, options_of
 from bireme_jobs.spec import BisectDefaults
 
@@ -102,7 +102,11 @@ ROLE = Record(
         "ready_timeout": Key(s.TIME_LIMIT, "How long others wait for it. Default: 10m."),
         "placement": Key(
             Table(s.LINE, s.DEVICE, '{"embedding*": cpu}'),
-            "A glob on layer names, or type:CLASS, to cpu or gpu:N. The first match wins.",
+            "A glob on layer names, or type:CLASS, to cpu, pserver or gpu:N. The first match wins.",
+        ),
+        "staleness": Key(
+            s.whole(0, MAX_STALENESS),
+            "How many of the latest steps the rows from pservers may lack. Default: 0.",
         ),
         "framework": Key(s.NO_FRAMEWORK, "none keeps a side process out of every rendezvous."),
         "max_restarts": Key(s.whole(0), "How often each replica restarts alone. Default: 0."),

@@ -71,6 +71,8 @@ def make_plan(
         common = peers | thread_counts(role.resources.cpus)
         if role.placement:
             common["BIREME_PLACEMENT"] = json.dumps(list(role.placement.items()))
+        if role.staleness:
+            common["BIREME_STALENESS"] = str(role.staleness)
         for seat, place in places(layout.seats[name]):
             env = _identity(seat, place, role.replicas) | common
             if hands_out_gpus:

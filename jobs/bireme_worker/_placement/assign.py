@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import Hashable, NamedTuple, Sequence
 
-from bireme_worker._placement.rules import CPU, Name, Rule, first_match, review
+from bireme_worker._placement.rules import (
+    CPU,
+    PSERVER,
+    Name,
+    PlacementError,
+    Rule,
+    first_match,
+    review,
+)
 
 
 class Part(NamedTuple):
@@ -24,16 +32,21 @@ def assign(
     matched = [first_match(rules, part.lineage) for part in parts]
     asked = [default if rule is None else rules[rule].device for rule in matched]
 
-    def precedence(index: int) -> tuple[bool, int]:
-        # The CPU first: what was put there may be too big for a GPU.
+    def precedence(index: int) -> tuple[bool, bool, int]:
+        # The pservers first, and then the CPU: what was put there may be too big for the next.
         rule = matched[index]
-        return asked[index] != CPU, len(rules) if rule is None else rule
+        return asked[index] != PSERVER, asked[index] != CPU, len(rules) if rule is None else rule
 
     devices = list(asked)
     for group in _tied(parts):
         leader = min(group, key=precedence)
         for index in group:
             devices[index] = asked[leader]
+            if asked[leader] == PSERVER and not parts[index].lineage[-1].is_table:
+                raise PlacementError(
+                    f"{parts[leader].lineage[-1].path} cannot go to the pservers: it shares "
+                    f"weights with {parts[index].lineage[-1].path}, which needs all of them."
+                )
             if asked[index] != asked[leader] and matched[index] is not None:
                 warnings.append(
                     f"{parts[index].lineage[-1].path} is on {asked[leader]}, not {asked[index]}: "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Iterable, NamedTuple
 
-from bireme_worker._placement.rules import CPU, PlacementError, Rule
+from bireme_worker._placement.rules import CPU, PSERVER, PlacementError, Rule
 from bireme_worker._report import warn
 
 
@@ -32,17 +32,17 @@ class Gpus(NamedTuple):
         return "gpu:0" if self.own else CPU
 
     def number(self, device: str) -> int | None:
-        """CUDA's number for a device; None for the CPU."""
-        return None if device == CPU else self.own[_index(device)]
+        """CUDA's number for a device; None if it is no GPU."""
+        return None if device in (CPU, PSERVER) else self.own[_index(device)]
 
     def landing(self, device: str) -> str:
         """The device itself, or the CPU if the framework cannot reach it."""
         number = self.number(device)
-        return device if number is not None and number < self.reachable else CPU
+        return device if number is None or number < self.reachable else CPU
 
     def check(self, rules: Iterable[Rule]) -> None:
         for rule in rules:
-            if rule.device != CPU and _index(rule.device) >= len(self.own):
+            if rule.device not in (CPU, PSERVER) and _index(rule.device) >= len(self.own):
                 count = len(self.own)
                 has = {0: "no GPU", 1: "only gpu:0"}.get(count, f"only gpu:0 to gpu:{count - 1}")
                 raise PlacementError(

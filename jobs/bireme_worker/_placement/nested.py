@@ -42,6 +42,18 @@ def map_leaves(value: Any, kinds: tuple[type, ...], change: Callable[[Any], Any]
         seen.clear()
 
 
+def leaves(value: Any, kinds: tuple[type, ...]) -> list[Any]:
+    """Each instance of `kinds` in `value`, once."""
+    found = []
+
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    map_leaves(value, kinds, note)
+    return found
+
+
 def _in(value: Any, visit: Callable[[Any], Any]) -> Any:
     if isinstance(value, (list, tuple)):
         items = [visit(item) for item in value]

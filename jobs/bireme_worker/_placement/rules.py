@@ -1,6 +1,6 @@
 """Placement rules: reading them, and matching them to layers.
 
-A device is "cpu" or "gpu:N" here, with N counted among the replica's own GPUs.
+A device is "cpu", "pserver" or "gpu:N" here, with N counted among the replica's own GPUs.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ import re
 from fnmatch import fnmatchcase
 from typing import Iterable, Mapping, NamedTuple, Sequence, Tuple, Union
 
+from bireme_worker._wording import some
+
 Rules = Union[Mapping[str, Union[str, int]], Iterable[Tuple[str, Union[str, int]]]]
 
-CPU = "cpu"
+CPU, PSERVER = "cpu", "pserver"
 _MOST_LISTED = 60
 
 
@@ -31,6 +33,8 @@ class Name(NamedTuple):
     path: str
     # Its class, then that class's bases.
     types: tuple[str, ...]
+    # It is, or has, a weight that can go to the pservers.
+    is_table: bool = False
 
 
 class Rule(NamedTuple):
@@ -43,6 +47,10 @@ class Rule(NamedTuple):
             return any(fnmatchcase(kind, wanted) for kind in name.types)
         # A name may hold brackets, which a glob reads as a set.
         return name.path == self.pattern or fnmatchcase(name.path, self.pattern)
+
+    def covers(self, lineage: Sequence[Name]) -> bool:
+        """Whether it matches a layer or one of its ancestors. Only tables can go to pservers."""
+        return (self.device != PSERVER or lineage[-1].is_table) and any(map(self.matches, lineage))
 
 
 def read_rules(given: Rules | None) -> list[Rule]:
@@ -78,21 +86,19 @@ def _device(pattern: str, value: object) -> str:
     text = str(value).strip().lower()
     if text in (CPU, "-1"):
         return CPU
+    if text == PSERVER:
+        return PSERVER
     number = re.fullmatch(r"(?:gpu:)?([0-9]+)", text)
     if number is None:
         raise PlacementError(
             f'placement "{pattern}": {value!r} is not a device. '
-            'Use "cpu" or -1, or N or "gpu:N" for one of the replica\'s GPUs.'
+            'Use "cpu" or -1, "pserver", or N or "gpu:N" for one of the replica\'s GPUs.'
         )
     return f"gpu:{int(number.group(1))}"
 
 
 def first_match(rules: Sequence[Rule], lineage: Sequence[Name]) -> int | None:
-    """The position of the first rule that matches a layer or one of its ancestors."""
-    for position, rule in enumerate(rules):
-        if any(rule.matches(name) for name in lineage):
-            return position
-    return None
+    return next((position for position, rule in enumerate(rules) if rule.covers(lineage)), None)
 
 
 def review(rules: Sequence[Rule], lineages: Sequence[Sequence[Name]]) -> list[str]:
@@ -101,6 +107,13 @@ def review(rules: Sequence[Rule], lineages: Sequence[Sequence[Name]]) -> list[st
     unmatched = [rule for rule in rules if not any(rule.matches(name) for name in names)]
     if unmatched:
         raise PlacementError(_no_match(unmatched, names))
+    for rule in rules:
+        if not any(map(rule.covers, lineages)):
+            tables = [name.path or "(model)" for name in names if name.is_table]
+            raise PlacementError(
+                f'placement "{rule.pattern}" matches no table. Only PyTorch\'s nn.Embedding and '
+                f"nn.EmbeddingBag can go to pserver, and the model has {some(tables) or 'none'}."
+            )
     winners = {first_match(rules, lineage) for lineage in lineages}
     return [
         f'placement "{rule.pattern}" has no effect: earlier rules cover all that it matches. '

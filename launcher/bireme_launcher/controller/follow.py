@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from bireme_jobs.plain import from_plain
 from bireme_jobs.spec import Expectation
 from bireme_launcher.controller.steps import last_counts
-from bireme_launcher.result import Layer
-from bireme_launcher.store.events import Event, Measured, Placed, Ready, Warned
+from bireme_launcher.result import Layer, PserverWait, TableShard
+from bireme_launcher.store.events import Event, Held, Measured, Placed, Ready, Waited, Warned
 
 # Small enough to stay in the processor's cache between the passes over it.
 _PIECE = 256 << 10
@@ -225,6 +225,10 @@ class Follower:
                 yield from self._measured(*told_value(told), called=True)
             elif "layers" in told:
                 yield Placed(self.name, tuple(from_plain(Layer, item) for item in told["layers"]))
+            elif "shards" in told:
+                yield Held(self.name, tuple(from_plain(TableShard, it) for it in told["shards"]))
+            elif "pserver_wait" in told:
+                yield Waited(self.name, from_plain(PserverWait, told["pserver_wait"]))
             elif "warning" in told:
                 yield Warned(f"{self.name}: {told['warning']}")
         except UNREADABLE:

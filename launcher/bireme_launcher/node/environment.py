@@ -16,7 +16,10 @@ from bireme_launcher.store.private import private_folder
 from bireme_launcher.workspace.cache import node_home
 
 # A run that is started from inside another must not take that one's for its own.
-_OURS = ("PREFIX", "CHECKOUT", "COMMIT", "PLACEMENT", "GPUS", "ENDPOINTS_", "RPC_", "TESTS", "JAX")
+_OURS = (
+    *("PREFIX", "CHECKOUT", "COMMIT", "PLACEMENT", "STALENESS", "GPUS"),
+    *("ENDPOINTS_", "RPC_", "TESTS", "JAX"),
+)
 _DEFAULTS = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
 
 

@@ -12,7 +12,7 @@ from bireme_jobs.backports import dataclass_transform
 from bireme_jobs.errors import BiremeError, DiskError, NodeLost
 from bireme_jobs.failures.model import Diagnosis, LostChild
 from bireme_jobs.plain import from_plain, to_plain
-from bireme_launcher.result import ERRORS, GpuUse, Host, Layer, State
+from bireme_launcher.result import ERRORS, GpuUse, Host, Layer, PserverWait, State, TableShard
 
 _BY_TAG: dict[str, type["Event"]] = {}
 
@@ -109,6 +109,20 @@ class Measured(Event, tag="measured"):
 class Placed(Event, tag="placed"):
     name: str
     layers: tuple[Layer, ...]
+
+
+class Held(Event, tag="held"):
+    """A pserver has these rows."""
+
+    name: str
+    shards: tuple[TableShard, ...]
+
+
+class Waited(Event, tag="waited"):
+    """A trainer's totals so far."""
+
+    name: str
+    wait: PserverWait
 
 
 class Dumping(Event, tag="dumping"):

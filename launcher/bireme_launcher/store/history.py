@@ -180,6 +180,11 @@ def _changes(replica: ReplicaResult, event: events.Event) -> dict[str, Any]:
             layers = {layer.name: layer for layer in (*replica.layers, *event.layers)}
             placement = {name: layer.device for name, layer in layers.items()}
             return {"layers": tuple(layers.values()), "placement": placement}
+        case events.Held():
+            shards = {shard.table: shard for shard in (*replica.shards, *event.shards)}
+            return {"shards": tuple(shards.values())}
+        case events.Waited():
+            return {"pserver_wait": event.wait}
         case events.Stopping():
             return {"stopped": True}
         case events.Exited():

@@ -9,7 +9,7 @@ from bireme.views.reports import evidence, run_charts
 from bireme.views.reports.curves import CHARTS, Series, read_past
 from bireme.views.reports.evidence import clip, some, tally
 from bireme.views.reports.secrets import Masker
-from bireme.views.terminal import attempts
+from bireme.views.terminal import attempts, pservers
 from bireme.views.terminal.run import ending, gpu_use, layer_rows, placed_alike
 from bireme.views.terminal.sweep import metric_text
 from bireme.views.terminal.text import duration, size
@@ -230,4 +230,10 @@ def _placement(replicas: Sequence[ReplicaResult]) -> list[d.Block]:
         blocks.append(run_charts.layers_by_device(who, layers))
         blocks.append(d.Table((f"Layer of {who}", "Type", "Device", "Parameters", "Size"), rows))
         blocks += d.more(len(layers) - len(rows), "smaller layers")
-    return blocks + d.more(len(models) - 4, "other placements")
+    blocks += d.more(len(models) - 4, "other placements")
+    shards, hidden = pservers.shard_rows(replicas)
+    if shards:
+        rows = [d.Row((d.Code(clip(name, 80)), *rest)) for name, *rest in shards]
+        blocks.append(d.Table(tuple(head.capitalize() for head in pservers.HEADS), rows))
+        blocks += d.more(hidden, "smaller shards")
+    return blocks + [d.Paragraph(line) for line in pservers.waits(replicas)]

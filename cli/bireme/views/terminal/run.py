@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from bireme.views.terminal import attempts
+from bireme.views.terminal import attempts, pservers
 from bireme.views.terminal.failure import show_diagnosis
 from bireme.views.terminal.text import duration, printable, size, table
 from bireme_jobs.failures.model import Diagnosis
@@ -41,6 +41,9 @@ def show_run(
         console.print(printable(table(heads, rows)))
         if hidden := len(layers) - len(rows):
             console.print(f"and {hidden} smaller; --json has all")
+        console.print()
+    if not room and (text := pservers.text(replicas)):
+        console.print(printable(text))
         console.print()
     for warning in result.warnings if warnings else ():
         console.print(printable(f"warning: {warning}"), style="yellow")

@@ -1,0 +1,97 @@
+"""Which pserver has which row, and where it keeps it.
+
+Tables of one width and type lie end to end in a *pool*, so that a step takes a few operations
+however many tables there are. A row's *key* is its number in its pool. Key k is row k // servers
+on server k % servers: frequent ids are often the small ones, and ranges would crowd them together.
+"""
+
+from __future__ import annotations
+
+from typing import Iterator, NamedTuple, Sequence
+
+import torch
+
+WEIGHT = "weight"
+# Whole tables travel and are stored in pieces of this many bytes.
+PIECE = 32 << 20
+
+
+class Table(NamedTuple):
+    name: str
+    rows: int
+    width: int
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.rows:,} x {self.width}, {self.dtype})"
+
+
+class Pool(NamedTuple):
+    width: int
+    dtype: torch.dtype
+    tables: tuple[int, ...]
+    # On each server.
+    rows: int
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.dtype.itemsize
+
+
+class Layout:
+    def __init__(self, tables: Sequence[Table], servers: int) -> None:
+        self.tables, self.servers = tuple(tables), servers
+        self.pools: list[Pool] = []
+        # By table: its pool, and the key of its row 0. That is on server 0.
+        self.pool_of, self.base = [0] * len(tables), [0] * len(tables)
+        alike: dict[tuple[int, str], list[int]] = {}
+        for number, table in enumerate(tables):
+            alike.setdefault((table.width, table.dtype), []).append(number)
+        for (width, dtype), members in alike.items():
+            rows = 0
+            for number in members:
+                self.pool_of[number], self.base[number] = len(self.pools), rows * servers
+                rows += -(-tables[number].rows // servers)
+            self.pools.append(Pool(width, dtype_named(dtype), tuple(members), rows))
+
+    def share(self, ids: range, server: int) -> range:
+        """Those of `ids` that this server has."""
+        return ids[(server - ids.start) % self.servers :: self.servers]
+
+    def kept_at(self, table: int, share: range) -> slice:
+        """Where a server keeps its share of a range, in the table's pool."""
+        first = (self.base[table] + share.start) // self.servers
+        return slice(first, first + len(share))
+
+    def deal(self, keys: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """For each server: the positions of its keys among `keys`, and their rows there."""
+        rows = torch.div(keys, self.servers, rounding_mode="trunc")
+        owners = keys.sub(rows, alpha=self.servers)
+        positions = ((owners == server).nonzero().view(-1) for server in range(self.servers))
+        return [(its, rows.index_select(0, its)) for its in positions]
+
+
+def dtype_named(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).rpartition(".")[2]
+
+
+def pieces(rows: range, row_bytes: int) -> Iterator[range]:
+    length = max(1, PIECE // max(1, row_bytes))
+    return (rows[start : start + length] for start in range(0, len(rows), length))
+
+
+def summed(keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each key once, in order, with the sum of its values."""
+    if bool((keys[1:] > keys[:-1]).all()):
+        return keys, values
+    distinct, positions = torch.unique(keys, return_inverse=True)
+    return distinct, added_up(values, positions, len(distinct))
+
+
+def added_up(values: torch.Tensor, positions: torch.Tensor, rows: int) -> torch.Tensor:
+    return values.new_zeros((rows, values.shape[1])).index_add_(0, positions, values)

@@ -1,0 +1,1 @@
+"""What runs in `python -m bireme_worker.pserver`."""

@@ -1,0 +1,200 @@
+"""Answering trainers: a thread for each link, and a method for each kind of request."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import traceback
+from typing import Any, Mapping, Sequence
+
+import torch
+
+from bireme_worker._report import report_shards
+from bireme_worker._tables import seeded
+from bireme_worker._tables.layout import Layout, Table
+from bireme_worker._tables.server.cohort import Cohort, Member, Push, Refusal
+from bireme_worker._tables.server.shard import Gradient, Shard
+from bireme_worker._tables.updates import Update
+from bireme_worker._tables.wire import (
+    PATIENCE,
+    ROOM,
+    Link,
+    LinkLost,
+    Listener,
+    Message,
+    pack,
+    unpack,
+)
+
+_Tensors = Sequence[torch.Tensor]
+_DONE = Message({})
+_LONGEST_ERROR = 4000
+
+
+class Server:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        # By the order in which a trainer places its models.
+        self.cohorts: dict[int, Cohort] = {}
+
+    def run(self, listener: Listener) -> None:
+        for number in listener.claims():
+            threading.Thread(target=self._serve, args=(listener, number), daemon=True).start()
+
+    def _serve(self, listener: Listener, number: int) -> None:
+        guest = _Guest(self)
+        try:
+            with contextlib.suppress(LinkLost):
+                guest.listen(listener.accept(number))
+        finally:
+            with self.changed:
+                guest.on_leave()
+
+
+class _Guest:
+    """What one link asks for. The fields of a request are the arguments of its `on_` method."""
+
+    _cohort: Cohort
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._rank: int | None = None
+
+    def listen(self, link: Link) -> None:
+        room = ROOM
+        arriving = link.receive(room)
+        while True:
+            fields, tensors = unpack(arriving.wait())
+            room = fields.get("room", room)
+            # Gloo sends nothing before there is a buffer for it.
+            arriving = link.receive(room)
+            if "do" in fields and (answer := self._answer(fields, tensors)) is not None:
+                link.send(answer).wait()
+
+    def _answer(self, fields: Mapping[str, Any], tensors: _Tensors) -> torch.Tensor | None:
+        with self._server.changed:
+            try:
+                answer = getattr(self, f"on_{fields['do']}")(*tensors, **fields["with"]) or _DONE
+            except Refusal as refusal:
+                answer = Message({"error": str(refusal)[:_LONGEST_ERROR]})
+            except Exception as error:
+                # The tables may be half changed. Other models, and restarted trainers, can go on.
+                traceback.print_exc()
+                answer = Message({"error": f"{type(error).__name__}: {error}"[:_LONGEST_ERROR]})
+                if hasattr(self, "_cohort"):
+                    self._cohort.end(answer.fields["error"])
+            # It may hold views of the tables, so it is copied before they can change.
+            return pack(answer) if fields["answer"] else None
+
+    # From rank 0, on a link of its own.
+
+    def on_create(
+        self, *, model: int, tables: list[Any], server: int, servers: int, trainers: int, edits: int
+    ) -> None:
+        cohorts = self._server.cohorts
+        if model in cohorts:
+            cohorts[model].end("lost the connection to the first trainer, which was restarted")
+        shard = Shard(Layout([Table(*table) for table in tables], servers), server)
+        self._cohort = cohorts[model] = Cohort(shard, trainers, edits, self._server.changed)
+
+    def on_open(self, *, failure: str | None) -> None:
+        """The answer waits until rank 0 leaves. Till then, a broken link tells it of our death."""
+        cohort = self._cohort
+        if failure:
+            cohort.end(failure)
+        else:
+            report_shards(map(cohort.shard.described, range(len(cohort.shard.layout.tables))))
+        cohort.open = True
+        self._server.changed.notify_all()
+        self._server.changed.wait_for(lambda: not cohort.needs_rank_0)
+
+    # From rank 0, on either link. `after` is how many steps the tables must have had.
+
+    def on_write(
+        self, values: torch.Tensor, *, after: int, table: int, tensor: str, ids: list[int]
+    ) -> None:
+        self._cohort.reach(after, 0).part(table, tensor, range(*ids)).copy_(values)
+
+    def on_fill(self, *, after: int, table: int, tensor: str, ids: list[int], how: Any) -> None:
+        shard, rows = self._cohort.reach(after, 0), range(*ids)
+        seeded.fill(shard.part(table, tensor, rows), shard.share(rows), seeded.Fill(*how))
+
+    def on_reset(self, *, after: int, table: int, state: dict[str, float]) -> None:
+        shard = self._cohort.reach(after, 0)
+        shard.reset(table, state)
+        report_shards([shard.described(table)])
+
+    def on_set_steps(self, *, after: int, table: int, steps: int) -> None:
+        self._cohort.reach(after, 0).steps[table] = steps
+
+    def on_edited(self, *, edits: int) -> None:
+        self._cohort.edited(edits)
+
+    # From every trainer.
+
+    def on_join(self, *, model: int, tables: list[Any], rank: int, member: list[Any]) -> None:
+        newcomer, cohorts = Member(*member), self._server.cohorts
+
+        def has_place() -> bool:
+            """A restarted trainer waits for rank 0 to be restarted too."""
+            if model not in cohorts or not cohorts[model].open:
+                return False
+            return cohorts[model].members.get(rank, newcomer).process == newcomer.process
+
+        if not self._server.changed.wait_for(has_place, PATIENCE):
+            raise Refusal(
+                f"deadline exceeded: waited {PATIENCE / 60:.0f} minutes for the first trainer to "
+                "place its model. A trainer cannot be restarted without the others."
+            )
+        cohort = cohorts[model]
+        if rank in cohort.members:
+            raise Refusal(f"lost the connection to {newcomer.name}, and perhaps its gradients")
+        cohort.join(rank, newcomer)
+        self._cohort, self._rank = cohort, rank
+        _check_same(cohort.shard.layout.tables, [Table(*table) for table in tables], newcomer.name)
+
+    def on_look_up(self, *rows: torch.Tensor, after: int, edits: int) -> Message:
+        return Message({}, self._cohort.reach(after, edits).look_up(rows))
+
+    def on_push(
+        self, *tensors: torch.Tensor, step: int, updates: list[Any], clipped: bool
+    ) -> Message | None:
+        """Rows and their gradients for each pool, and then any prefetched rows to refresh."""
+        assert self._rank is not None
+        pools = len(self._cohort.shard.layout.pools)
+        gradients = [Gradient(*tensors[2 * pool : 2 * pool + 2]) for pool in range(pools)]
+        groups = ((Update(*how), tables) for how, tables in updates)
+        by_table = {table: how for how, tables in groups for table in tables}
+        self._cohort.push(self._rank, step, Push(gradients, by_table, clipped))
+        if clipped:
+            return Message({"squared_norm": self._cohort.squared_norm(step)})
+        return self._refreshed(step, tensors[2 * pools :])
+
+    def on_clip(self, *rows: torch.Tensor, step: int, factor: float) -> Message | None:
+        if self._rank == 0:
+            self._cohort.clip(step, factor)
+        return self._refreshed(step, rows)
+
+    def _refreshed(self, step: int, rows: _Tensors) -> Message | None:
+        return Message({}, list(self._cohort.reach(step, 0).changes(rows))) if rows else None
+
+    def on_read(
+        self, *, after: int, edits: int, table: int, tensor: str, ids: list[int]
+    ) -> Message:
+        return Message({}, [self._cohort.reach(after, edits).part(table, tensor, range(*ids))])
+
+    def on_steps(self, *, after: int, edits: int, table: int) -> Message:
+        return Message({"steps": self._cohort.reach(after, edits).steps[table]})
+
+    def on_leave(self) -> None:
+        if self._rank is not None:
+            self._cohort.leave(self._rank)
+
+
+def _check_same(first: Sequence[Table], other: Sequence[Table], name: str) -> None:
+    for ours, theirs in zip([*first, "no more"], [*other, "no more"]):
+        if ours != theirs:
+            raise Refusal(
+                f"every trainer must have the same tables, but the first has {ours} "
+                f"where {name} has {theirs}."
+            )

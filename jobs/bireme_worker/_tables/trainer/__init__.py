@@ -1,0 +1,1 @@
+"""A trainer's end of the tables that are on pservers."""

@@ -1,0 +1,215 @@
+"""The rows for any number of lookups, in one exchange with each pserver."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple, Sequence
+
+import torch
+
+from bireme_worker._tables.layout import Layout, added_up, summed
+from bireme_worker._tables.trainer.connection import Pending, Request
+from bireme_worker._tables.trainer.session import Session
+
+_INDEX_BYTES = 8
+
+
+class Lookup(NamedTuple):
+    table: int
+    # What stands in for the table in the model, and gets its gradient.
+    weight: torch.Tensor
+    # On the CPU, as int64.
+    ids: torch.Tensor
+    # A bag may have far more ids than results, so it gets each row once, however often it is named.
+    for_bag: bool
+
+
+class Rows(NamedTuple):
+    values: torch.Tensor
+    # For a bag: the ids of `values`, in order, and where each of the lookup's ids is among them.
+    ids: torch.Tensor | None
+    positions: torch.Tensor | None
+
+
+class _Part(NamedTuple):
+    """A lookup as it is fetched."""
+
+    # Its ids are a copy, since the caller may fill the same tensor with another batch.
+    lookup: Lookup
+    ids: torch.Tensor
+    positions: torch.Tensor | None
+
+
+class _Batch:
+    """The lookups in one pool."""
+
+    def __init__(self, layout: Layout, parts: Sequence[_Part], asker: str) -> None:
+        self.parts, self.layout = parts, layout
+        self.counts = [part.ids.numel() for part in parts]
+        ids = torch.cat([part.ids.view(-1) for part in parts] or [torch.arange(0)])
+        tables = [part.lookup.table for part in parts]
+        bounds = torch.tensor([(layout.base[t], layout.tables[t].rows) for t in tables] or [(0, 0)])
+        if len(parts) > 1:
+            bounds = bounds.repeat_interleave(torch.tensor(self.counts), 0, output_size=len(ids))
+        bases, sizes = bounds.unbind(1)
+        if bool((outside := (ids < 0) | (ids >= sizes)).any()):
+            first = int(outside.nonzero()[0])
+            ends = itertools.accumulate(self.counts)
+            table = layout.tables[next(t for t, end in zip(tables, ends) if first < end)]
+            raise IndexError(
+                f"{asker} looked up id {int(ids[first])} in the table {table.name}, "
+                f"whose ids run from 0 to {table.rows - 1}"
+            )
+        self.keys, self.positions = torch.unique(ids.add_(bases), return_inverse=True)
+        self.dealt = layout.deal(self.keys)
+
+    def gradients(self, given: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+        """From those of the lookups' results. A table's goes to the first of its lookups."""
+        used = [(part, its) for part, its in zip(self.parts, given) if its is not None]
+        values = torch.cat([its.reshape(-1, its.shape[-1]) for _, its in used])
+        if len(used) == len(given):
+            keys, values = self.keys, added_up(values, self.positions, len(self.keys))
+        else:  # Adam moves a row even if its gradient is zero, so unused rows must be left out.
+            base = self.layout.base
+            keys = torch.cat([part.ids.view(-1) + base[part.lookup.table] for part, _ in used])
+            keys, values = summed(keys, values)
+        weights = dict(sorted({part.lookup.table: part.lookup.weight for part, _ in used}.items()))
+        bases = [self.layout.base[table] for table in weights]
+        cuts = [*torch.searchsorted(keys, torch.tensor(bases)).tolist(), len(keys)]
+        found = {
+            table: torch.sparse_coo_tensor(
+                (keys[start:stop] - base)[None],
+                values[start:stop],
+                weight.shape,
+                check_invariants=False,
+                is_coalesced=True,
+            )
+            for (table, weight), base, start, stop in zip(weights.items(), bases, cuts, cuts[1:])
+        }
+        return [found.pop(part.lookup.table, None) for part in self.parts]
+
+
+class _Gather(torch.autograd.Function):
+    """One node of the graph for a whole batch, so that its gradients are added up together."""
+
+    @staticmethod
+    def forward(
+        context: Any, batch: _Batch, rows: torch.Tensor, *weights: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        context.batch = batch
+        context.set_materialize_grads(False)
+        places = zip(batch.parts, batch.positions.split(batch.counts))
+        # Not `index_select` and `view`: a view that is made here may not be changed in place.
+        return tuple(torch.embedding(rows, at.view(part.ids.shape)) for part, at in places)
+
+    @staticmethod
+    def backward(context: Any, *given: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        with torch._C.DisableTorchFunction():
+            if all(gradient is None for gradient in given):
+                return None, None, *given
+            return None, None, *context.batch.gradients(given)
+
+
+_gather: Any = _Gather.apply
+
+
+class Fetch:
+    """It is sent when it is made. Raises IndexError, before that, for an id out of range."""
+
+    def __init__(self, session: Session, lookups: Sequence[Lookup], version: int) -> None:
+        self._session, layout = session, session.layout
+        # The rows will have had at least so many steps, and exactly so many edits.
+        self.version, self._edits = version, session.ledger.edits
+        self._parts = [_part(lookup) for lookup in lookups]
+        by_pool: list[list[_Part]] = [[] for _ in layout.pools]
+        self._untaken: dict[int, list[_Part]] = {}
+        for part in self._parts:
+            by_pool[layout.pool_of[part.lookup.table]].append(part)
+            self._untaken.setdefault(part.lookup.table, []).append(part)
+        self._batches = [_Batch(layout, parts, session.name) for parts in by_pool]
+        arguments = {"after": version, "edits": self._edits}
+        self._sent = session.send(
+            [Request("look_up", arguments, *self.asked(server)) for server in range(layout.servers)]
+        )
+        self._refreshes: Sequence[Pending] = ()
+        self._results: dict[int, torch.Tensor] | None = None
+
+    def asked(self, server: int) -> tuple[list[torch.Tensor], int]:
+        """The rows that we want of this server, by pool, and the most bytes that it may answer."""
+        rows = [batch.dealt[server][1] for batch in self._batches]
+        pools = zip(rows, self._session.layout.pools)
+        return rows, sum(len(its) * (pool.row_bytes + _INDEX_BYTES) for its, pool in pools)
+
+    def refreshed_by(self, sent: Sequence[Pending]) -> None:
+        """These will bring the rows that one more step has changed."""
+        self._refreshes, self.version = sent, self.version + 1
+
+    @property
+    def lacks_one_step(self) -> bool:
+        """Whether it needs the rows that the last step changed, and no others."""
+        session = self._session
+        return (
+            not (session.staleness or self._refreshes) and self.version == session.ledger.steps - 1
+        )
+
+    @property
+    def is_current(self) -> bool:
+        ledger = self._session.ledger
+        return (
+            self._edits == ledger.edits and self.version >= ledger.steps - self._session.staleness
+        )
+
+    def is_for(self, lookups: Sequence[Lookup]) -> bool:
+        return len(lookups) == len(self._parts) and all(map(_serves, self._parts, lookups))
+
+    def unused(self) -> list[bool]:
+        """For each of the lookups."""
+        left = {id(part) for parts in self._untaken.values() for part in parts}
+        return [id(part) in left for part in self._parts]
+
+    def take(self, lookup: Lookup) -> Rows | None:
+        """None if it is not one of ours. Each is handed out once, and may be changed in place."""
+        parts = self._untaken.get(lookup.table, [])
+        at = next((at for at, part in enumerate(parts) if _serves(part, lookup)), None)
+        if at is None:
+            return None
+        part = parts.pop(at)
+        if self._results is None:
+            self._results = self._gathered()
+        values = self._results.pop(id(part))
+        if not (lookup.weight.requires_grad and torch.is_grad_enabled()):
+            values = values.detach()
+        return Rows(values, part.ids if lookup.for_bag else None, part.positions)
+
+    def _gathered(self) -> dict[int, torch.Tensor]:
+        layout = self._session.layout
+        results: dict[int, torch.Tensor] = {}
+        answers = self._session.answers([*self._sent, *self._refreshes])
+        for number, (pool, batch) in enumerate(zip(layout.pools, self._batches)):
+            if not batch.parts:
+                continue
+            rows = torch.empty((len(batch.keys), pool.width), dtype=pool.dtype)
+            for (positions, _), answer in zip(batch.dealt, answers):
+                rows.index_copy_(0, positions, answer.tensors[number])
+            for (positions, _), answer in zip(batch.dealt, answers[layout.servers :]):
+                if answer.tensors:
+                    changed, values = answer.tensors[2 * number : 2 * number + 2]
+                    rows.index_copy_(0, positions.index_select(0, changed), values)
+            # A later lookup may want a gradient, even if this one does not.
+            with torch.enable_grad():
+                found = _gather(batch, rows, *(part.lookup.weight for part in batch.parts))
+            results.update(zip(map(id, batch.parts), found))
+        return results
+
+
+def _part(lookup: Lookup) -> _Part:
+    lookup = lookup._replace(ids=lookup.ids.clone(memory_format=torch.contiguous_format))
+    if lookup.for_bag:
+        return _Part(lookup, *torch.unique(lookup.ids, return_inverse=True))
+    return _Part(lookup, lookup.ids, None)
+
+
+def _serves(part: _Part, lookup: Lookup) -> bool:
+    ours = part.lookup
+    alike = ours.table == lookup.table and ours.for_bag == lookup.for_bag
+    return alike and torch.equal(ours.ids, lookup.ids)

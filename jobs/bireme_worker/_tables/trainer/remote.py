@@ -1,0 +1,195 @@
+"""The tensor that stands in for a table on the pservers."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple, NoReturn, Sequence
+
+import torch
+from torch.nn import functional
+
+from bireme_worker._tables.layout import WEIGHT, dtype_named
+from bireme_worker._tables.seeded import Fill, seed_for
+from bireme_worker._tables.trainer import lookups
+from bireme_worker._tables.trainer.tables import Tables
+from bireme_worker._tables.updates import ROW_SUM
+
+
+class Region(NamedTuple):
+    """Some rows of a table's weights, or of its optimizer state."""
+
+    tables: Tables
+    table: int
+    tensor: str
+    ids: range
+    # A trainer has held the whole table, and so can again.
+    fits: bool
+
+    @property
+    def name(self) -> str:
+        return self.tables.session.layout.tables[self.table].name
+
+
+class RemoteTensor(torch.Tensor):
+    """It has a shape, a type and a gradient, but no numbers.
+
+    What is not done below raises an error. Otherwise a script could compute with a table that is
+    not there, or save a checkpoint without it.
+    """
+
+    region: Region
+
+    @staticmethod
+    def __new__(cls, region: Region, *, one_row: bool = False) -> RemoteTensor:
+        table = region.tables.session.layout.tables[region.table]
+        shape = [len(region.ids)] * (not one_row) + [table.width] * (region.tensor != ROW_SUM)
+        self: RemoteTensor = torch.Tensor._make_wrapper_subclass(
+            cls, shape, dtype=dtype_named(table.dtype), device=torch.device("cpu")
+        )
+        self.region = region
+        return self
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            if func in _LOOKUPS and isinstance(args[1], cls) and args[1]._is_whole:
+                region = args[1].region
+                return _LOOKUPS[func](region.tables, region.table, *args, **kwargs or {})
+            return func(*args, **kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> NoReturn:
+        groups = (each if isinstance(each, (list, tuple)) else [each] for each in args)
+        operands = [*(item for group in groups for item in group), *(kwargs or {}).values()]
+        self = next(operand for operand in operands if isinstance(operand, cls))
+        raise self._refusal(func.overloadpacket.__name__)
+
+    def _refusal(self, operation: str) -> RuntimeError:
+        whole = "Its weight.clone() is a plain copy. " * self.region.fits
+        return RuntimeError(
+            f"the table {self.region.name} is on the pservers, so a trainer cannot run "
+            f"`{operation}` on it. Look rows up by calling the layer. {whole}Train it with "
+            "bireme_worker's data_parallel() and mixed_optimizer(), and store it with save()."
+        )
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"<{tuple(self.shape)} of the table {self.region.name}, on the pservers>"
+
+    @property
+    def _is_whole(self) -> bool:
+        tables, table, tensor, ids, _ = self.region
+        return tensor == WEIGHT and len(ids) == tables.session.layout.tables[table].rows
+
+    # Other names for the same rows.
+
+    def detach(self) -> RemoteTensor:
+        return RemoteTensor(self.region, one_row=self.dim() == 1 and self.region.tensor != ROW_SUM)
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, values: torch.Tensor) -> None:
+        self.copy_(values)
+
+    def __getitem__(self, index: Any) -> torch.Tensor:
+        if isinstance(index, torch.Tensor) and self._is_whole:
+            return functional.embedding(index, self)
+        return self._rows(index)
+
+    def _rows(self, index: Any) -> RemoteTensor:
+        if self.dim() == 2 and isinstance(index, int):
+            first = self.region.ids[index]
+            return RemoteTensor(self.region._replace(ids=range(first, first + 1)), one_row=True)
+        if self.dim() == 2 and isinstance(index, slice) and index.step in (None, 1):
+            return RemoteTensor(self.region._replace(ids=self.region.ids[index]))
+        raise self._refusal(f"[{type(index).__name__}]")
+
+    # Changes. As in `data_parallel`, the first trainer's values are the ones that count.
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        rows = self._rows(index)
+        rows.copy_(values) if isinstance(values, torch.Tensor) else rows.fill_(values)
+
+    def copy_(self, other: torch.Tensor, non_blocking: bool = False) -> RemoteTensor:
+        tables, table, tensor, ids, _ = self.region
+        if isinstance(other, RemoteTensor):
+            if other.region == self.region:
+                return self
+            other = other.clone()
+        values = other.detach().expand(self.shape)
+        with tables.session.editing() as editor:
+            editor.write(table, tensor, ids, values if self.dim() == 2 else self._as_rows(values))
+        return self
+
+    def _as_rows(self, values: torch.Tensor) -> torch.Tensor:
+        return values if self.region.tensor == ROW_SUM else values.view(len(self.region.ids), -1)
+
+    def _fill(self, how: Fill) -> RemoteTensor:
+        tables, table, tensor, ids, _ = self.region
+        with tables.session.editing() as editor:
+            seed = seed_for(self.region.name, tables.session.ledger.edits)
+            editor.fill(table, tensor, ids, how._replace(seed=seed))
+        return self
+
+    def normal_(self, mean: float = 0, std: float = 1, *, generator: Any = None) -> RemoteTensor:
+        return self._fill(Fill(float(mean), float(std)))
+
+    def uniform_(self, low: float = 0, to: float = 1, *, generator: Any = None) -> RemoteTensor:
+        return self._fill(Fill((low + to) / 2, (to - low) / 2, normal=False))
+
+    def fill_(self, value: Any) -> RemoteTensor:
+        return self._fill(Fill(float(value)))
+
+    def zero_(self) -> RemoteTensor:
+        return self.fill_(0)
+
+    # Plain copies.
+
+    def read(self, rows: range) -> torch.Tensor:
+        """Of a table of any size. The caller sees to it that `rows` are few enough."""
+        tables, table, tensor, ids, _ = self.region
+        with torch._C.DisableTorchFunction():
+            shape = [len(rows)] + [self.shape[-1]] * (tensor != ROW_SUM)
+            values = torch.empty(shape, dtype=self.dtype)
+            tables.session.read(table, tensor, ids[rows.start : rows.stop], values)
+        return values
+
+    def clone(self, *, memory_format: Any = None) -> torch.Tensor:
+        tables, table, _, ids, fits = self.region
+        if not fits and len(ids) == tables.session.layout.tables[table].rows:
+            raise RuntimeError(
+                f"the table {self.region.name} was built on the meta device, so it is never "
+                "copied whole to a trainer. Store it with bireme_worker.save(), and read rows "
+                "by calling the layer."
+            )
+        if self.requires_grad and torch.is_grad_enabled():
+            return functional.embedding(torch.arange(len(ids), device="cpu"), self)
+        return self.read(range(len(ids))).view(self.shape)
+
+    def _plain(self) -> torch.Tensor:
+        values = self.detach().clone()
+        is_parameter = isinstance(self, torch.nn.Parameter)
+        return torch.nn.Parameter(values, self.requires_grad) if is_parameter else values
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self._plain()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        raise self._refusal("numpy")
+
+    def tolist(self) -> Any:
+        raise self._refusal("tolist")
+
+
+_LOOKUPS: dict[Any, Callable[..., torch.Tensor]] = {
+    functional.embedding: lookups.embedding,
+    functional.embedding_bag: lookups.embedding_bag,
+}

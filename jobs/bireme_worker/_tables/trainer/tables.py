@@ -1,0 +1,146 @@
+"""A model's tables on the pservers: rows come for a forward pass, and gradients go for a step."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import threading
+import weakref
+from typing import Any, Callable, Iterator, Mapping, Sequence
+
+import torch
+
+from bireme_worker._tables.layout import summed
+from bireme_worker._tables.trainer.connection import Pending, Request
+from bireme_worker._tables.trainer.fetch import Fetch, Lookup, Rows
+from bireme_worker._tables.trainer.session import Session
+from bireme_worker._tables.updates import Update
+
+# A script may prefetch the next batch before or after it runs the current one.
+_PREFETCHED = 2
+
+
+@dataclasses.dataclass
+class Pass:
+    """A forward pass that is running."""
+
+    # The rows that it was expected to look up.
+    fetch: Fetch | None
+    watch: Callable[[Lookup, torch.Tensor], None] | None
+    missed: bool = False
+
+
+class _Running(threading.local):
+    now: Pass | None = None
+
+
+class Tables:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        # By table: the number of the optimizer whose state the pservers have.
+        self.optimizers: dict[int, int] = {}
+        self._prefetched: collections.deque[Fetch] = collections.deque(maxlen=_PREFETCHED)
+        self._running = _Running()
+        self._norms: Sequence[Pending] = ()
+        # Also when the script ends.
+        weakref.finalize(self, session.close)
+
+    @property
+    def in_a_pass(self) -> bool:
+        return self._running.now is not None
+
+    @contextlib.contextmanager
+    def running(self, now: Pass) -> Iterator[None]:
+        self._running.now = now
+        try:
+            yield
+        finally:
+            self._running.now = None
+
+    def fetch(self, expected: Sequence[Lookup]) -> Fetch | None:
+        for fetch in self._prefetched:
+            if fetch.is_current and fetch.is_for(expected):
+                self._prefetched.remove(fetch)
+                return fetch
+        return self._guessed(expected, steps_ahead=0)
+
+    def prefetch(self, expected: Sequence[Lookup]) -> None:
+        if fetch := self._guessed(expected, steps_ahead=1):
+            self._prefetched.append(fetch)
+
+    def _guessed(self, expected: Sequence[Lookup], steps_ahead: int) -> Fetch | None:
+        # If a bad id is more than our guess, the lookup itself raises, from the script's own line.
+        with contextlib.suppress(IndexError):
+            return self._fetched(expected, steps_ahead) if expected else None
+        return None
+
+    def _fetched(self, lookups: Sequence[Lookup], steps_ahead: int = 0) -> Fetch:
+        lag = max(0, self.session.staleness - steps_ahead)
+        return Fetch(self.session, lookups, self.session.ledger.steps - lag)
+
+    def look_up(self, table: int, weight: torch.Tensor, ids: torch.Tensor, for_bag: bool) -> Rows:
+        lookup, now = Lookup(table, weight, ids.to("cpu", torch.int64), for_bag), self._running.now
+        if now:
+            if now.watch:
+                now.watch(lookup, ids)
+            if now.fetch and now.fetch.is_current and (rows := now.fetch.take(lookup)):
+                return rows
+            now.missed = True
+        rows = self._fetched([lookup]).take(lookup)
+        assert rows
+        return rows
+
+    def push(self, gradients: Mapping[int, tuple[torch.Tensor, Update]], *, clipped: bool) -> None:
+        """Take a step. If it is `clipped`, `squared_norm` and `clip` must follow.
+
+        The gradients leave at once, and wait for no answer. If they waited for the next lookup
+        instead, a trainer that evaluates or saves would hang on those that the others hold back.
+        """
+        session, layout = self.session, self.session.layout
+        by_server: list[list[torch.Tensor]] = [[] for _ in range(layout.servers)]
+        for pool in layout.pools:
+            keys, values = [torch.arange(0)], [torch.empty((0, pool.width), dtype=pool.dtype)]
+            for table in (table for table in pool.tables if table in gradients):
+                gradient = gradients[table][0]
+                keys.append(gradient._indices()[0] + layout.base[table])
+                values.append(gradient._values())
+            all_keys, all_values = summed(torch.cat(keys), torch.cat(values))
+            for tensors, (positions, rows) in zip(by_server, layout.deal(all_keys)):
+                tensors += [rows, all_values.index_select(0, positions)]
+        updates: dict[Update, list[int]] = {}
+        for table, (_, update) in gradients.items():
+            updates.setdefault(update, []).append(table)
+        session.ledger.steps += 1
+        arguments = {
+            "step": session.ledger.steps,
+            "updates": [*updates.items()],
+            "clipped": clipped,
+        }
+        if clipped:
+            self._norms = session.send([Request("push", arguments, its) for its in by_server])
+        else:
+            self._finish("push", arguments, by_server)
+
+    def squared_norm(self) -> float:
+        """Of the mean of all trainers' gradients, which only the pservers see."""
+        return sum(answer.fields["squared_norm"] for answer in self.session.answers(self._norms))
+
+    def clip(self, factor: float) -> None:
+        arguments = {"step": self.session.ledger.steps, "factor": factor}
+        self._finish("clip", arguments, [[]] * self.session.layout.servers)
+
+    def _finish(
+        self, do: str, arguments: dict[str, Any], by_server: Sequence[Sequence[torch.Tensor]]
+    ) -> None:
+        """Send the step's last message, and ask with it how the step changes prefetched rows."""
+        session = self.session
+        stale = next((fetch for fetch in reversed(self._prefetched) if fetch.lacks_one_step), None)
+        requests = []
+        for server, tensors in enumerate(by_server):
+            rows, expects = stale.asked(server) if stale else ([], None)
+            requests.append(Request(do, arguments, [*tensors, *rows], expects))
+        sent = session.send(requests)
+        if stale:
+            stale.refreshed_by(sent)
+        session.waiting.stepped()
