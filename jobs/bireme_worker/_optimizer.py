@@ -143,9 +143,8 @@ class MixedOptimizer(Optimizer):
             ]
             if self._max_grad_norm is not None and (gradients or models):
                 _clip(gradients, models, self._max_grad_norm)
-        with training.hidden(tables):
-            for part in self._parts.values():
-                part.step()
+        for part in self._parts.values():
+            training.step_here(part) if tables else part.step()
         return loss
 
 

@@ -16,6 +16,9 @@ from bireme_worker._tables.trainer.remote import RemoteTensor
 # Small gradients travel together, in messages of about this many bytes.
 _BUCKET = 32 << 20
 
+# What a parameter has for a gradient. The trainers go by the greatest among them.
+_NONE, _SPARSE, _DENSE = range(3)
+
 # Not per thread: autograd runs a GPU's hooks on a thread of its own.
 _pauses: list[None] = []
 
@@ -97,6 +100,11 @@ def _check_same(layouts: Sequence[Sequence[str]]) -> None:
                 )
 
 
+def _copy_back(flat: torch.Tensor, gradients: Sequence[torch.Tensor]) -> None:
+    for gradient, piece in zip(gradients, torch.split(flat, [g.numel() for g in gradients])):
+        gradient.copy_(piece.view(gradient.shape))
+
+
 class _Averager:
     """Averages the gradients when a backward pass ends. The parameters' hooks keep it alive.
 
@@ -109,6 +117,8 @@ class _Averager:
         self._nccl = nccl
         self._size = dist.get_world_size(host)
         self._due = False
+        # The kinds of gradient that every trainer had last time, if one message could carry them.
+        self._usual: list[int] | None = None
         for parameter in self._parameters:
             # A frozen parameter takes no hook, but may be thawed later.
             trainable = parameter.requires_grad
@@ -128,21 +138,25 @@ class _Averager:
                 self._average()
 
     def _average(self) -> None:
-        # A batch may leave a parameter unused on some trainers, so first agree on what exists:
-        # 0 for no gradient, 1 for a sparse one, 2 for a dense one.
-        kinds = torch.tensor(
-            [0 if p.grad is None else 1 if p.grad.is_sparse else 2 for p in self._parameters],
-            device="cpu",
-        )
-        dist.all_reduce(kinds, dist.ReduceOp.MAX, group=self._host)
+        own = [
+            _NONE if p.grad is None else _SPARSE if p.grad.is_sparse else _DENSE
+            for p in self._parameters
+        ]
+        if self._usual and self._average_as_usual(self._usual, own):
+            return
+        # A batch may leave a parameter unused on some trainers, so first agree on what exists.
+        extremes = torch.tensor([own, [-kind for kind in own]], device="cpu")
+        dist.all_reduce(extremes, dist.ReduceOp.MAX, group=self._host)
+        kinds, least = extremes[0].tolist(), (-extremes[1]).tolist()
+        self._usual = kinds if kinds == least and self._is_one_message(kinds) else None
 
         # Keyed by nothing that could differ between ranks, as the messages must line up.
         buckets: dict[tuple[bool, torch.dtype], list[torch.Tensor]] = {}
         filled: dict[tuple[bool, torch.dtype], int] = {}
-        for parameter, kind in zip(self._parameters, kinds.tolist()):
-            if kind == 1:
+        for parameter, kind in zip(self._parameters, kinds):
+            if kind == _SPARSE:
                 self._average_sparse(parameter)
-            elif kind == 2:
+            elif kind == _DENSE:
                 if parameter.grad is None:
                     parameter.grad = torch.zeros_like(parameter)
                 elif parameter.grad.is_sparse:
@@ -156,12 +170,39 @@ class _Averager:
         for (over_nccl, _), gradients in buckets.items():
             self._average_dense(gradients, over_nccl)
 
+    def _of_kind(self, kind: int, kinds: Sequence[int]) -> list[Any]:
+        return [parameter for parameter, its in zip(self._parameters, kinds) if its == kind]
+
+    def _is_one_message(self, kinds: Sequence[int]) -> bool:
+        dense = self._of_kind(_DENSE, kinds)
+        size = sum(parameter.numel() * parameter.element_size() for parameter in dense)
+        return self._nccl is None and len({p.dtype for p in dense}) == 1 and size < _BUCKET
+
+    def _average_as_usual(self, usual: Sequence[int], own: Sequence[int]) -> bool:
+        """Agreeing costs a small model as much as averaging, so both are tried in one message.
+
+        Its last number says whether any trainer's gradients are unusual. If so, nothing changes.
+        """
+        dense = self._of_kind(_DENSE, usual)
+        if own == usual:
+            unusual = torch.zeros(1, dtype=dense[0].dtype, device="cpu")
+            flat = torch.cat([*(p.grad.cpu().reshape(-1) for p in dense), unusual])
+            flat /= self._size
+        else:
+            flat = torch.ones(sum(p.numel() for p in dense) + 1, dtype=dense[0].dtype, device="cpu")
+        dist.all_reduce(flat, group=self._host)
+        if flat[-1]:
+            return False
+        _copy_back(flat[:-1], [parameter.grad for parameter in dense])
+        for parameter in self._of_kind(_SPARSE, usual):
+            self._average_sparse(parameter)
+        return True
+
     def _average_dense(self, gradients: Sequence[torch.Tensor], over_nccl: bool) -> None:
         flat = torch.cat([(g if over_nccl else g.cpu()).reshape(-1) for g in gradients])
         flat /= self._size  # Before the sum, which could overflow half precision.
         dist.all_reduce(flat, group=self._nccl if over_nccl else self._host)
-        for gradient, piece in zip(gradients, torch.split(flat, [g.numel() for g in gradients])):
-            gradient.copy_(piece.view(gradient.shape))
+        _copy_back(flat, gradients)
 
     def _average_sparse(self, parameter: torch.nn.Parameter) -> None:
         """Only the rows that some trainer looked up travel. NCCL cannot do this; gloo can."""

@@ -85,6 +85,11 @@ def pieces(rows: range, row_bytes: int) -> Iterator[range]:
     return (rows[start : start + length] for start in range(0, len(rows), length))
 
 
+def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """`torch.cat`, which would copy a lone tensor."""
+    return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
+
+
 def summed(keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Each key once, in order, with the sum of its values."""
     if bool((keys[1:] > keys[:-1]).all()):

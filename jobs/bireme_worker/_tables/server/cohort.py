@@ -12,7 +12,7 @@ from typing import Callable, Mapping, NamedTuple, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import summed
+from bireme_worker._tables.layout import joined, summed
 from bireme_worker._tables.server.shard import Gradient, Shard
 from bireme_worker._tables.updates import Update
 from bireme_worker._tables.wire import PATIENCE
@@ -167,6 +167,6 @@ class Cohort:
 def _mean(pushes: Sequence[Push]) -> _Step:
     gradients = []
     for parts in zip(*(push.gradients for push in pushes)):
-        rows, values = summed(*(torch.cat(each) for each in zip(*parts)))
+        rows, values = summed(*map(joined, zip(*parts)))
         gradients.append(Gradient(rows, values.div_(len(pushes))))
     return _Step(gradients, {t: how for push in pushes[::-1] for t, how in push.updates.items()})

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, NamedTuple, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import Layout, added_up, summed
+from bireme_worker._tables.layout import Layout, added_up, joined, summed
 from bireme_worker._tables.trainer.connection import Pending, Request
 from bireme_worker._tables.trainer.session import Session
 
@@ -38,41 +37,27 @@ class _Part(NamedTuple):
     lookup: Lookup
     ids: torch.Tensor
     positions: torch.Tensor | None
+    keys: torch.Tensor
 
 
 class _Batch:
     """The lookups in one pool."""
 
-    def __init__(self, layout: Layout, parts: Sequence[_Part], asker: str) -> None:
+    def __init__(self, layout: Layout, parts: Sequence[_Part]) -> None:
         self.parts, self.layout = parts, layout
         self.counts = [part.ids.numel() for part in parts]
-        ids = torch.cat([part.ids.view(-1) for part in parts] or [torch.arange(0)])
-        tables = [part.lookup.table for part in parts]
-        bounds = torch.tensor([(layout.base[t], layout.tables[t].rows) for t in tables] or [(0, 0)])
-        if len(parts) > 1:
-            bounds = bounds.repeat_interleave(torch.tensor(self.counts), 0, output_size=len(ids))
-        bases, sizes = bounds.unbind(1)
-        if bool((outside := (ids < 0) | (ids >= sizes)).any()):
-            first = int(outside.nonzero()[0])
-            ends = itertools.accumulate(self.counts)
-            table = layout.tables[next(t for t, end in zip(tables, ends) if first < end)]
-            raise IndexError(
-                f"{asker} looked up id {int(ids[first])} in the table {table.name}, "
-                f"whose ids run from 0 to {table.rows - 1}"
-            )
-        self.keys, self.positions = torch.unique(ids.add_(bases), return_inverse=True)
+        keys = joined([part.keys for part in parts] or [torch.arange(0)])
+        self.keys, self.positions = torch.unique(keys, return_inverse=True)
         self.dealt = layout.deal(self.keys)
 
     def gradients(self, given: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
         """From those of the lookups' results. A table's goes to the first of its lookups."""
         used = [(part, its) for part, its in zip(self.parts, given) if its is not None]
-        values = torch.cat([its.reshape(-1, its.shape[-1]) for _, its in used])
+        values = joined([its.reshape(-1, its.shape[-1]) for _, its in used])
         if len(used) == len(given):
             keys, values = self.keys, added_up(values, self.positions, len(self.keys))
         else:  # Adam moves a row even if its gradient is zero, so unused rows must be left out.
-            base = self.layout.base
-            keys = torch.cat([part.ids.view(-1) + base[part.lookup.table] for part, _ in used])
-            keys, values = summed(keys, values)
+            keys, values = summed(joined([part.keys for part, _ in used]), values)
         weights = dict(sorted({part.lookup.table: part.lookup.weight for part, _ in used}.items()))
         bases = [self.layout.base[table] for table in weights]
         cuts = [*torch.searchsorted(keys, torch.tensor(bases)).tolist(), len(keys)]
@@ -120,13 +105,13 @@ class Fetch:
         self._session, layout = session, session.layout
         # The rows will have had at least so many steps, and exactly so many edits.
         self.version, self._edits = version, session.ledger.edits
-        self._parts = [_part(lookup) for lookup in lookups]
+        self._parts = [_part(lookup, layout, session.name) for lookup in lookups]
         by_pool: list[list[_Part]] = [[] for _ in layout.pools]
         self._untaken: dict[int, list[_Part]] = {}
         for part in self._parts:
             by_pool[layout.pool_of[part.lookup.table]].append(part)
             self._untaken.setdefault(part.lookup.table, []).append(part)
-        self._batches = [_Batch(layout, parts, session.name) for parts in by_pool]
+        self._batches = [_Batch(layout, parts) for parts in by_pool]
         arguments = {"after": version, "edits": self._edits}
         self._sent = session.send(
             [Request("look_up", arguments, *self.asked(server)) for server in range(layout.servers)]
@@ -202,11 +187,19 @@ class Fetch:
         return results
 
 
-def _part(lookup: Lookup) -> _Part:
+def _part(lookup: Lookup, layout: Layout, asker: str) -> _Part:
     lookup = lookup._replace(ids=lookup.ids.clone(memory_format=torch.contiguous_format))
-    if lookup.for_bag:
-        return _Part(lookup, *torch.unique(lookup.ids, return_inverse=True))
-    return _Part(lookup, lookup.ids, None)
+    ids, positions = (
+        lookup.ids.unique(return_inverse=True) if lookup.for_bag else (lookup.ids, None)
+    )
+    table = layout.tables[lookup.table]
+    for extreme in map(int, torch.aminmax(ids) if ids.numel() else ()):
+        if not 0 <= extreme < table.rows:
+            raise IndexError(
+                f"{asker} looked up id {extreme} in the table {table.name}, "
+                f"whose ids run from 0 to {table.rows - 1}"
+            )
+    return _Part(lookup, ids, positions, ids.view(-1) + layout.base[lookup.table])
 
 
 def _serves(part: _Part, lookup: Lookup) -> bool:

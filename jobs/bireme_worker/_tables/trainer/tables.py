@@ -11,7 +11,7 @@ from typing import Any, Callable, Iterator, Mapping, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import summed
+from bireme_worker._tables.layout import Layout, Pool, joined, summed
 from bireme_worker._tables.trainer.connection import Pending, Request
 from bireme_worker._tables.trainer.fetch import Fetch, Lookup, Rows
 from bireme_worker._tables.trainer.session import Session
@@ -100,14 +100,10 @@ class Tables:
         session, layout = self.session, self.session.layout
         by_server: list[list[torch.Tensor]] = [[] for _ in range(layout.servers)]
         for pool in layout.pools:
-            keys, values = [torch.arange(0)], [torch.empty((0, pool.width), dtype=pool.dtype)]
-            for table in (table for table in pool.tables if table in gradients):
-                gradient = gradients[table][0]
-                keys.append(gradient._indices()[0] + layout.base[table])
-                values.append(gradient._values())
-            all_keys, all_values = summed(torch.cat(keys), torch.cat(values))
-            for tensors, (positions, rows) in zip(by_server, layout.deal(all_keys)):
-                tensors += [rows, all_values.index_select(0, positions)]
+            its = {table: gradients[table][0] for table in pool.tables if table in gradients}
+            keys, values = _pooled(its, layout, pool)
+            for tensors, (positions, rows) in zip(by_server, layout.deal(keys)):
+                tensors += [rows, values.index_select(0, positions)]
         updates: dict[Update, list[int]] = {}
         for table, (_, update) in gradients.items():
             updates.setdefault(update, []).append(table)
@@ -144,3 +140,13 @@ class Tables:
         if stale:
             stale.refreshed_by(sent)
         session.waiting.stepped()
+
+
+def _pooled(
+    gradients: Mapping[int, torch.Tensor], layout: Layout, pool: Pool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The keys and values of the tables' sparse gradients."""
+    if not gradients:
+        return torch.arange(0), torch.empty((0, pool.width), dtype=pool.dtype)
+    keys = [gradient._indices()[0] + layout.base[table] for table, gradient in gradients.items()]
+    return summed(joined(keys), joined([gradient._values() for gradient in gradients.values()]))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
@@ -51,19 +50,18 @@ def served(optimizers: Iterable[Optimizer]) -> list[Served]:
     return found
 
 
-@contextlib.contextmanager
-def hidden(tables: Sequence[Served]) -> Iterator[None]:
-    """PyTorch's optimizers pass over a weight that has no gradient."""
-    with torch._C.DisableTorchFunction():
-        gradients = [weight.grad for weight, _ in tables]
-        for weight, _ in tables:
-            weight.grad = None
-    try:
-        yield
-    finally:
-        with torch._C.DisableTorchFunction():
-            for (weight, _), gradient in zip(tables, gradients):
-                weight.grad = gradient
+def step_here(optimizer: Optimizer) -> None:
+    """Step the parameters that are not on pservers."""
+    everything = [group["params"] for group in optimizer.param_groups]
+    local = [[it for it in its if type(it) is not RemoteTensor] for its in everything]
+    if any(local):
+        try:
+            for group, its in zip(optimizer.param_groups, local):
+                group["params"] = its
+            optimizer.step()
+        finally:
+            for group, its in zip(optimizer.param_groups, everything):
+                group["params"] = its
 
 
 class ServedOptimizer:
