@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import socket
 from typing import Any, Iterator, Sequence
 
@@ -16,6 +17,8 @@ from bireme_worker._tables.trainer.remote import RemoteTensor
 # Small gradients travel together, in messages of about this many bytes.
 _BUCKET = 32 << 20
 
+# Up to so many trainers send up to so many bytes straight to each other, with a tag of their own.
+_FEW, _LITTLE, _TAG = 4, 256 << 10, 0xB12E
 # What a parameter has for a gradient. The trainers go by the greatest among them.
 _NONE, _SPARSE, _DENSE = range(3)
 
@@ -98,6 +101,22 @@ def _check_same(layouts: Sequence[Sequence[str]]) -> None:
                     "data_parallel() needs the same model on every trainer, "
                     f"but rank 0 has {ours} where rank {rank} has {theirs}."
                 )
+
+
+def _total(own: torch.Tensor, group: Any) -> torch.Tensor:
+    """Gloo's ring takes several round trips. Few trainers with little to add do better in one."""
+    size = group.size()
+    if size > _FEW or own.numel() * own.element_size() > _LITTLE:
+        dist.all_reduce(own, group=group)
+        return own
+    peers = [rank for rank in range(size) if rank != group.rank()]
+    parts = [torch.empty_like(own) if rank in peers else own for rank in range(size)]
+    transfers = [group.recv([parts[peer]], peer, _TAG) for peer in peers]
+    transfers += [group.send([own], peer, _TAG) for peer in peers]
+    for transfer in transfers:
+        transfer.wait()
+    # In the same order everywhere, so that all get the same bits.
+    return functools.reduce(torch.Tensor.add_, parts)
 
 
 def _copy_back(flat: torch.Tensor, gradients: Sequence[torch.Tensor]) -> None:
@@ -190,7 +209,7 @@ class _Averager:
             flat /= self._size
         else:
             flat = torch.ones(sum(p.numel() for p in dense) + 1, dtype=dense[0].dtype, device="cpu")
-        dist.all_reduce(flat, group=self._host)
+        flat = _total(flat, self._host)
         if flat[-1]:
             return False
         _copy_back(flat[:-1], [parameter.grad for parameter in dense])

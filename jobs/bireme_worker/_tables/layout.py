@@ -7,13 +7,16 @@ on server k % servers: frequent ids are often the small ones, and ranges would c
 
 from __future__ import annotations
 
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence, Tuple
 
 import torch
 
 WEIGHT = "weight"
 # Whole tables travel and are stored in pieces of this many bytes.
 PIECE = 32 << 20
+
+# For each server: the positions of its keys among those that were dealt, and their rows there.
+Dealt = Sequence[Tuple[torch.Tensor, torch.Tensor]]
 
 
 class Table(NamedTuple):
@@ -44,6 +47,7 @@ class Layout:
         self.pools: list[Pool] = []
         # By table: its pool, and the key of its row 0. That is on server 0.
         self.pool_of, self.base = [0] * len(tables), [0] * len(tables)
+        self._dealt: tuple[torch.Tensor, Dealt] = (torch.tensor([-1], device="cpu"), [])
         alike: dict[tuple[int, str], list[int]] = {}
         for number, table in enumerate(tables):
             alike.setdefault((table.width, table.dtype), []).append(number)
@@ -63,12 +67,16 @@ class Layout:
         first = (self.base[table] + share.start) // self.servers
         return slice(first, first + len(share))
 
-    def deal(self, keys: torch.Tensor) -> list[tuple[torch.Tensor, torch.Tensor]]:
-        """For each server: the positions of its keys among `keys`, and their rows there."""
-        rows = torch.div(keys, self.servers, rounding_mode="trunc")
-        owners = keys.sub(rows, alpha=self.servers)
-        positions = ((owners == server).nonzero().view(-1) for server in range(self.servers))
-        return [(its, rows.index_select(0, its)) for its in positions]
+    def deal(self, keys: torch.Tensor) -> Dealt:
+        # A step's gradients are mostly for the very keys that it looked up.
+        last, dealt = self._dealt
+        if not torch.equal(keys, last):
+            rows = torch.div(keys, self.servers, rounding_mode="trunc")
+            owners = keys.sub(rows, alpha=self.servers)
+            positions = ((owners == server).nonzero().view(-1) for server in range(self.servers))
+            dealt = [(its, rows.index_select(0, its)) for its in positions]
+            self._dealt = keys, dealt
+        return dealt
 
 
 def dtype_named(name: str) -> torch.dtype:
@@ -96,6 +104,13 @@ def summed(keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torc
         return keys, values
     distinct, positions = torch.unique(keys, return_inverse=True)
     return distinct, added_up(values, positions, len(distinct))
+
+
+def sparse(rows: torch.Tensor, values: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """`rows` are distinct and in order."""
+    return torch.sparse_coo_tensor(
+        rows[None], values, shape, check_invariants=False, is_coalesced=True
+    )
 
 
 def added_up(values: torch.Tensor, positions: torch.Tensor, rows: int) -> torch.Tensor:

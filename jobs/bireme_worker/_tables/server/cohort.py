@@ -12,7 +12,7 @@ from typing import Callable, Mapping, NamedTuple, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import joined, summed
+from bireme_worker._tables.layout import Layout, sparse
 from bireme_worker._tables.server.shard import Gradient, Shard
 from bireme_worker._tables.updates import Update
 from bireme_worker._tables.wire import PATIENCE
@@ -122,7 +122,7 @@ class Cohort:
         while not self._unclipped and len(self._pushes.get(self._applied + 1, ())) == self.size:
             # In the order of the ranks, so that a run can be repeated to the last bit.
             pushes = [push for _, push in sorted(self._pushes.pop(self._applied + 1).items())]
-            step = _mean(pushes)
+            step = _mean(pushes, self.shard.layout)
             if pushes[0].clipped:
                 norms = (torch.linalg.vector_norm(g.values.double()) for g in step.gradients)
                 self._norm = self._applied + 1, sum(float(norm) ** 2 for norm in norms)
@@ -164,9 +164,16 @@ class Cohort:
         )
 
 
-def _mean(pushes: Sequence[Push]) -> _Step:
+def _sum(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Two sparse tensors are added by merging their rows, which is quicker than sorting all."""
+    half = len(parts) // 2
+    return _sum(parts[:half]) + _sum(parts[half:]) if half else parts[0]
+
+
+def _mean(pushes: Sequence[Push], layout: Layout) -> _Step:
     gradients = []
-    for parts in zip(*(push.gradients for push in pushes)):
-        rows, values = summed(*map(joined, zip(*parts)))
-        gradients.append(Gradient(rows, values.div_(len(pushes))))
+    for pool, parts in zip(layout.pools, zip(*(push.gradients for push in pushes))):
+        shape = (pool.rows, pool.width)
+        total = _sum([sparse(rows, values, shape) for rows, values in parts]).coalesce()
+        gradients.append(Gradient(total._indices()[0], total._values().div_(len(pushes))))
     return _Step(gradients, {t: how for push in pushes[::-1] for t, how in push.updates.items()})

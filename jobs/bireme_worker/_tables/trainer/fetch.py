@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import Layout, added_up, joined, summed
+from bireme_worker._tables.layout import Layout, added_up, joined, sparse, summed
 from bireme_worker._tables.trainer.connection import Pending, Request
 from bireme_worker._tables.trainer.session import Session
 
@@ -62,13 +62,7 @@ class _Batch:
         bases = [self.layout.base[table] for table in weights]
         cuts = [*torch.searchsorted(keys, torch.tensor(bases)).tolist(), len(keys)]
         found = {
-            table: torch.sparse_coo_tensor(
-                (keys[start:stop] - base)[None],
-                values[start:stop],
-                weight.shape,
-                check_invariants=False,
-                is_coalesced=True,
-            )
+            table: sparse(keys[start:stop] - base, values[start:stop], weight.shape)
             for (table, weight), base, start, stop in zip(weights.items(), bases, cuts, cuts[1:])
         }
         return [found.pop(part.lookup.table, None) for part in self.parts]
@@ -83,7 +77,10 @@ class _Gather(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         context.batch = batch
         context.set_materialize_grads(False)
-        places = zip(batch.parts, batch.positions.split(batch.counts))
+        # `rows` are server by server. It is cheaper to point at them than to put them in order.
+        order = joined([positions for positions, _ in batch.dealt])
+        arrived_at = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
+        places = zip(batch.parts, arrived_at.index_select(0, batch.positions).split(batch.counts))
         # Not `index_select` and `view`: a view that is made here may not be changed in place.
         return tuple(torch.embedding(rows, at.view(part.ids.shape)) for part, at in places)
 
@@ -170,16 +167,14 @@ class Fetch:
         layout = self._session.layout
         results: dict[int, torch.Tensor] = {}
         answers = self._session.answers([*self._sent, *self._refreshes])
-        for number, (pool, batch) in enumerate(zip(layout.pools, self._batches)):
+        for number, batch in enumerate(self._batches):
             if not batch.parts:
                 continue
-            rows = torch.empty((len(batch.keys), pool.width), dtype=pool.dtype)
-            for (positions, _), answer in zip(batch.dealt, answers):
-                rows.index_copy_(0, positions, answer.tensors[number])
-            for (positions, _), answer in zip(batch.dealt, answers[layout.servers :]):
+            parts = [answer.tensors[number] for answer in answers[: layout.servers]]
+            for rows, answer in zip(parts, answers[layout.servers :]):
                 if answer.tensors:
-                    changed, values = answer.tensors[2 * number : 2 * number + 2]
-                    rows.index_copy_(0, positions.index_select(0, changed), values)
+                    rows.index_copy_(0, *answer.tensors[2 * number : 2 * number + 2])
+            rows = joined(parts)
             # A later lookup may want a gradient, even if this one does not.
             with torch.enable_grad():
                 found = _gather(batch, rows, *(part.lookup.weight for part in batch.parts))
