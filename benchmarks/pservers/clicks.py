@@ -14,7 +14,8 @@ def batches(rank):
     """Ids of shape (steps, BATCH, SLOTS), which count from 0 in each slot, and clicks."""
     pull = np.random.default_rng(0).normal(scale=0.35, size=(SLOTS, VOCABULARY))
     random = np.random.default_rng(1 + rank)
-    ids = (random.zipf(1.2, size=(WARM + TIMED + SCORED, BATCH, SLOTS)) - 1) % VOCABULARY
+    zipf = np.arange(1, VOCABULARY + 1) ** -1.2
+    ids = random.choice(VOCABULARY, (WARM + TIMED + SCORED, BATCH, SLOTS), p=zipf / zipf.sum())
     chance = 1 / (1 + np.exp(-pull[np.arange(SLOTS), ids].sum(-1)))
     return ids, (random.random(chance.shape) < chance).astype("float32")
 

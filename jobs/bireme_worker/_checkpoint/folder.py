@@ -61,8 +61,7 @@ class Draft:
     """A save that is being written. Nothing at `path` changes before `commit`."""
 
     def __init__(self, path: Path) -> None:
-        if path.exists() and not path.is_dir():
-            raise NotADirectoryError(f"a checkpoint is a folder, but {path} is a file.")
+        _check_not_a_file(path)
         self._path = path
         # So that `path` exists only once it holds a checkpoint.
         self._root = path if path.exists() else path.with_name(f".{path.name}.draft")
@@ -72,6 +71,8 @@ class Draft:
         with contextlib.suppress(ValueError):
             _remove_unused(self._root)
         self._folder.mkdir()
+        # While the index is in here, the save is unfinished, and not one that lost its index.
+        (self._folder / _INDEX).touch()
 
     def write(self, tensors: Mapping[Key, Source], notes: Mapping[str, Any]) -> None:
         packed = io.BytesIO()
@@ -121,6 +122,11 @@ class Draft:
         shutil.rmtree(self._folder if self._root == self._path else self._root, ignore_errors=True)
 
 
+def _check_not_a_file(path: Path) -> None:
+    if path.is_file():
+        raise NotADirectoryError(f"a checkpoint is a folder, but {path} is a file.")
+
+
 def _items(name: str, source: Source) -> Iterator[Any]:
     shape = source.shape
     row_bytes = math.prod(shape[1:]) * source.dtype.itemsize
@@ -158,15 +164,24 @@ def _sync(folder: Path) -> None:
 
 def _remove_unused(root: Path) -> None:
     """The save before the last, and any that were cut short."""
-    places = _read_index(root).storage_data.values() if exists(root) else ()
+    places = _read_index(root).storage_data.values() if (root / _INDEX).exists() else ()
     used = {place.relative_path.partition("/")[0] for place in places}
-    for folder in root.iterdir():
-        if _SAVE.fullmatch(folder.name) and folder.name not in used:
+    for folder in list(_saves(root)):
+        if folder.name not in used:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def exists(path: Path) -> bool:
-    return (path / _INDEX).exists()
+def is_vacant(path: Path) -> bool:
+    """Whether no save to `path` has ever been finished."""
+    return not (path.is_file() or (path / _INDEX).exists() or any(map(_is_done, _saves(path))))
+
+
+def _is_done(save: Path) -> bool:
+    return any(save.iterdir()) and not (save / _INDEX).exists()
+
+
+def _saves(path: Path) -> Iterator[Path]:
+    return (folder for folder in path.glob("save-*") if _SAVE.fullmatch(folder.name))
 
 
 def _read_index(path: Path) -> Any:
@@ -180,10 +195,11 @@ class Saved:
     """The checkpoint that is at `path` now. Raises if any of its files is missing or cut."""
 
     def __init__(self, path: Path) -> None:
-        if not exists(path):
-            if path.is_file():
-                raise NotADirectoryError(f"a checkpoint is a folder, but {path} is a file.")
+        _check_not_a_file(path)
+        if is_vacant(path):
             raise FileNotFoundError(f"there is no checkpoint at {path}")
+        if not (path / _INDEX).exists():  # `cp PATH/*` leaves it behind.
+            raise ValueError(f"the checkpoint {path} is damaged: {_INDEX} is missing")
         self.path, self._index = path, _read_index(path)
         for place in self._index.storage_data.values():
             file = path / place.relative_path

@@ -70,7 +70,7 @@ def _opened(path: Path, missing_ok: bool, group: Any) -> tuple[Saved | None, _In
     saved = None
     found: _Index | Exception | None = None
     try:
-        if _trainers.rank() == 0 and (folder.exists(path) or path.is_file() or not missing_ok):
+        if _trainers.rank() == 0 and not (missing_ok and folder.is_vacant(path)):
             saved = Saved(path)
             notes = saved.notes()
             found = _Index({key: saved.tensors[name_of(key)] for key in notes["tensors"]}, notes)

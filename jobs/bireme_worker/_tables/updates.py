@@ -64,37 +64,49 @@ def apply(
     """`tensors` has the weights and the state. `rows` are distinct, and `step` counts from 1."""
     kind, weight = _KINDS[update.optimizer], tensors[WEIGHT]
     state = [tensors[name].index_select(0, rows) for name in kind.state]
-    direction, size = kind.move(update, step, -gradient if update.maximize else gradient, *state)
+    direction, squares, size = kind.advance(
+        update, step, -gradient if update.maximize else gradient, *state
+    )
     for name, values in zip(kind.state, state):
         tensors[name].index_copy_(0, rows, values)
-    weight.index_copy_(0, rows, weight.index_select(0, rows).sub_(direction, alpha=size))
+    values = weight.index_select(0, rows)
+    if squares is None:
+        values.sub_(direction, alpha=size)
+    else:
+        values.addcdiv_(direction, squares.sqrt_().add_(update.eps), value=-size)
+    weight.index_copy_(0, rows, values)
 
 
-def _sgd(update: Update, step: int, gradient: torch.Tensor) -> tuple[torch.Tensor, float]:
-    return gradient, update.lr
+class _Move(NamedTuple):
+    """The weights fall by `size` times `direction`, divided by the root of any `squares`."""
+
+    direction: torch.Tensor
+    squares: torch.Tensor | None
+    size: float
 
 
-def _adagrad(
-    update: Update, step: int, gradient: torch.Tensor, total: torch.Tensor
-) -> tuple[torch.Tensor, float]:
-    scale = total.addcmul_(gradient, gradient).sqrt().add_(update.eps)
-    return gradient / scale, update.lr / (1 + (step - 1) * update.lr_decay)
+def _sgd(update: Update, step: int, gradient: torch.Tensor) -> _Move:
+    return _Move(gradient, None, update.lr)
+
+
+def _adagrad(update: Update, step: int, gradient: torch.Tensor, total: torch.Tensor) -> _Move:
+    size = update.lr / (1 + (step - 1) * update.lr_decay)
+    return _Move(gradient, total.addcmul_(gradient, gradient), size)
 
 
 def _rowwise_adagrad(
     update: Update, step: int, gradient: torch.Tensor, total: torch.Tensor
-) -> tuple[torch.Tensor, float]:
-    scale = total.add_(gradient.square().mean(1)).sqrt().add_(update.eps)
-    return gradient / scale[:, None], update.lr
+) -> _Move:
+    return _Move(gradient, total.add_(gradient.square().mean(1))[:, None], update.lr)
 
 
 def _sparse_adam(
     update: Update, step: int, gradient: torch.Tensor, mean: torch.Tensor, square: torch.Tensor
-) -> tuple[torch.Tensor, float]:
+) -> _Move:
     mean.lerp_(gradient, 1 - update.beta1)
-    square.lerp_(gradient * gradient, 1 - update.beta2)
+    square.mul_(update.beta2).addcmul_(gradient, gradient, value=1 - update.beta2)
     correction = math.sqrt(1 - update.beta2**step) / (1 - update.beta1**step)
-    return mean / square.sqrt().add_(update.eps), update.lr * correction
+    return _Move(mean, square, update.lr * correction)
 
 
 class RowwiseAdagrad(Optimizer):
@@ -134,8 +146,8 @@ class RowwiseAdagrad(Optimizer):
 class _Kind(NamedTuple):
     local: type[Optimizer]
     state: tuple[str, ...]
-    # Advances the rows' state in place, and returns the direction and size of their step.
-    move: Callable[..., tuple[torch.Tensor, float]]
+    # It changes the rows' state in place.
+    advance: Callable[..., _Move]
 
 
 _KINDS = {

@@ -46,11 +46,12 @@ class _Step(NamedTuple):
 
 
 class Cohort:
-    """Hold `changed` for every call. It is released while a call waits."""
+    """Hold `lock` for every call. It is released while a call waits."""
 
-    def __init__(self, shard: Shard, size: int, edits: int, changed: threading.Condition) -> None:
+    def __init__(self, shard: Shard, size: int, edits: int, lock: threading.RLock) -> None:
         self._shard: Shard | None = shard
-        self.size, self._edits, self._changed = size, edits, changed
+        self.size, self._edits = size, edits
+        self._changed = threading.Condition(lock)
         self.members: dict[int, Member] = {}
         # Whether rank 0 has filled the tables.
         self.open = False
@@ -66,10 +67,6 @@ class Cohort:
         if self._shard is None:
             raise Refusal(self._failure)
         return self._shard
-
-    @property
-    def needs_rank_0(self) -> bool:
-        return self._shard is not None and not (0 in self.members and self.members[0].gone)
 
     def end(self, reason: str) -> None:
         """Free the tables, and refuse every request from now on."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 import traceback
 from typing import Any, Mapping, Sequence
@@ -33,7 +34,8 @@ _LONGEST_ERROR = 4000
 
 class Server:
     def __init__(self) -> None:
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
+        self.opened = threading.Condition(self.lock)
         # By the order in which a trainer places its models.
         self.cohorts: dict[int, Cohort] = {}
 
@@ -47,7 +49,7 @@ class Server:
             with contextlib.suppress(LinkLost):
                 guest.listen(listener.accept(number))
         finally:
-            with self.changed:
+            with self.lock:
                 guest.on_leave()
 
 
@@ -68,13 +70,17 @@ class _Guest:
             room = fields.get("room", room)
             # Gloo sends nothing before there is a buffer for it.
             arriving = link.receive(room)
-            if "do" in fields and (answer := self._answer(fields, tensors)) is not None:
+            if "calls" in fields and (answer := self._answer(fields, tensors)) is not None:
                 link.send(answer).wait()
 
     def _answer(self, fields: Mapping[str, Any], tensors: _Tensors) -> torch.Tensor | None:
-        with self._server.changed:
+        """A message may hold several requests, of which only the last can have an answer."""
+        answer, left = _DONE, iter(tensors)
+        with self._server.lock:
             try:
-                answer = getattr(self, f"on_{fields['do']}")(*tensors, **fields["with"]) or _DONE
+                for do, arguments, count in fields["calls"]:
+                    its = itertools.islice(left, count)
+                    answer = getattr(self, f"on_{do}")(*its, **arguments) or _DONE
             except Refusal as refusal:
                 answer = Message({"error": str(refusal)[:_LONGEST_ERROR]})
             except Exception as error:
@@ -95,18 +101,19 @@ class _Guest:
         if model in cohorts:
             cohorts[model].end("lost the connection to the first trainer, which was restarted")
         shard = Shard(Layout([Table(*table) for table in tables], servers), server)
-        self._cohort = cohorts[model] = Cohort(shard, trainers, edits, self._server.changed)
+        self._cohort = cohorts[model] = Cohort(shard, trainers, edits, self._server.lock)
 
     def on_open(self, *, failure: str | None) -> None:
-        """The answer waits until rank 0 leaves. Till then, a broken link tells it of our death."""
         cohort = self._cohort
         if failure:
             cohort.end(failure)
         else:
             report_shards(map(cohort.shard.described, range(len(cohort.shard.layout.tables))))
         cohort.open = True
-        self._server.changed.notify_all()
-        self._server.changed.wait_for(lambda: not cohort.needs_rank_0)
+        self._server.opened.notify_all()
+
+    def on_wake(self) -> None:
+        pass
 
     # From rank 0, on either link. `after` is how many steps the tables must have had.
 
@@ -130,6 +137,9 @@ class _Guest:
     def on_edited(self, *, edits: int) -> None:
         self._cohort.edited(edits)
 
+    def on_clip(self, *, step: int, factor: float) -> None:
+        self._cohort.clip(step, factor)
+
     # From every trainer.
 
     def on_join(self, *, model: int, tables: list[Any], rank: int, member: list[Any]) -> None:
@@ -141,7 +151,7 @@ class _Guest:
                 return False
             return cohorts[model].members.get(rank, newcomer).process == newcomer.process
 
-        if not self._server.changed.wait_for(has_place, PATIENCE):
+        if not self._server.opened.wait_for(has_place, PATIENCE):
             raise Refusal(
                 f"deadline exceeded: waited {PATIENCE / 60:.0f} minutes for the first trainer to "
                 "place its model. A trainer cannot be restarted without the others."
@@ -156,27 +166,19 @@ class _Guest:
     def on_look_up(self, *rows: torch.Tensor, after: int, edits: int) -> Message:
         return Message({}, self._cohort.reach(after, edits).look_up(rows))
 
-    def on_push(
-        self, *tensors: torch.Tensor, step: int, updates: list[Any], clipped: bool
-    ) -> Message | None:
-        """Rows and their gradients for each pool, and then any prefetched rows to refresh."""
+    def on_refresh(self, *rows: torch.Tensor, after: int, edits: int) -> Message:
+        return Message({}, list(self._cohort.reach(after, edits).changes(rows)))
+
+    def on_push(self, *tensors: torch.Tensor, step: int, updates: list[Any], clipped: bool) -> None:
+        """Rows and then their gradients, for each pool."""
         assert self._rank is not None
-        pools = len(self._cohort.shard.layout.pools)
-        gradients = [Gradient(*tensors[2 * pool : 2 * pool + 2]) for pool in range(pools)]
+        gradients = list(map(Gradient, tensors[::2], tensors[1::2]))
         groups = ((Update(*how), tables) for how, tables in updates)
         by_table = {table: how for how, tables in groups for table in tables}
         self._cohort.push(self._rank, step, Push(gradients, by_table, clipped))
-        if clipped:
-            return Message({"squared_norm": self._cohort.squared_norm(step)})
-        return self._refreshed(step, tensors[2 * pools :])
 
-    def on_clip(self, *rows: torch.Tensor, step: int, factor: float) -> Message | None:
-        if self._rank == 0:
-            self._cohort.clip(step, factor)
-        return self._refreshed(step, rows)
-
-    def _refreshed(self, step: int, rows: _Tensors) -> Message | None:
-        return Message({}, list(self._cohort.reach(step, 0).changes(rows))) if rows else None
+    def on_norm(self, *, step: int) -> Message:
+        return Message({"squared_norm": self._cohort.squared_norm(step)})
 
     def on_read(
         self, *, after: int, edits: int, table: int, tensor: str, ids: list[int]

@@ -19,7 +19,7 @@ from bireme_worker._tables.wire import PATIENCE, ROOM, Link, LinkLost, Message, 
 ENDPOINTS = "BIREME_ENDPOINTS_PSERVER"
 _RETRY_EVERY = 0.05
 _TRIES_BEFORE_TELLING = 400
-# How many requests may be on their way when none of them has an answer.
+# How many messages may be on their way when none of them has an answer.
 _AHEAD = 8
 
 
@@ -50,8 +50,8 @@ class Request(NamedTuple):
     do: str
     arguments: dict[str, Any]
     tensors: Sequence[torch.Tensor] = ()
-    # The most bytes of tensors in its answer. None if it is to have no answer.
-    expects: int | None = 0
+    # The most bytes of tensors in its answer.
+    expects: int = 0
 
 
 class Pending:
@@ -59,7 +59,7 @@ class Pending:
 
     def __init__(self, channel: Channel, request: Request) -> None:
         self.channel, self.request = channel, request
-        # Its place among the requests on its link, and the buffer for its answer.
+        # The place of its message on the link, and the buffer for its answer.
         self.number = 0
         self.arriving: Transfer | None = None
         self.answer: Message | None = None
@@ -83,44 +83,52 @@ class Channel:
     def __init__(self, address: Address, cancelled: threading.Event) -> None:
         self.address, self._cancelled = address, cancelled
         self._unanswered: collections.deque[Pending] = collections.deque()
+        # Requests that need no answer. They leave in the same message as the next that does.
+        self.held: list[Request] = []
         self._dial()
 
     def _dial(self) -> None:
         self._link = _link_to(self.address, self._cancelled)
-        self._room = ROOM
+        self._room, self._messages = ROOM, 0
         self._sent: collections.deque[_Sent] = collections.deque()
-        self._numbers = itertools.count()
 
-    def send(self, request: Request) -> Pending:
-        pending = Pending(self, request)
-        if request.expects is not None:
-            self._unanswered.append(pending)
-        try:
-            self._post(pending)
-        except LinkLost:
-            self._lost()
+    def ask(self, request: Request) -> Pending:
+        self._unanswered.append(pending := Pending(self, request))
+        self._guarded(self._post, pending)
         return pending
 
-    def take_answer(self, seconds: float | None) -> None:
-        try:
-            self._take(seconds)
-        except LinkLost:
-            self._lost()
+    def flush(self) -> None:
+        if self.held:
+            self._guarded(self._send, None)
 
-    def _lost(self) -> None:
-        raise LinkLost(f"lost the connection to {self.address.name}") from None
+    def watch(self) -> Transfer:
+        """To wait for it is to wait until the link breaks, or another thread calls `wake`."""
+        return self._link.receive(ROOM)
+
+    def wake(self) -> None:
+        self._send(Request("wake", {}))
+
+    def take_answer(self, seconds: float | None) -> None:
+        self._guarded(self._take, seconds)
+
+    def _guarded(self, call: Callable[[Any], None], argument: Any) -> None:
+        call(argument)
 
     def _post(self, pending: Pending) -> None:
-        do, arguments, tensors, expects = pending.request
-        fields = {"do": do, "with": arguments, "answer": expects is not None}
-        packed = wire.pack(Message(fields, tensors))
-        if expects is not None:
-            pending.arriving = self._link.receive(ROOM + expects)
-        pending.number, messages = next(self._numbers), [packed]
-        if packed.numel() > self._room:
-            self._room = 2 * packed.numel()
+        pending.number = self._messages
+        pending.arriving = self._link.receive(ROOM + pending.request.expects)
+        self._send(pending.request)
+
+    def _send(self, asked: Request | None) -> None:
+        requests, self.held = [*self.held, *filter(None, [asked])], []
+        calls = [(it.do, it.arguments, len(it.tensors)) for it in requests]
+        tensors = [tensor for request in requests for tensor in request.tensors]
+        messages = [wire.pack(Message({"calls": calls, "answer": asked is not None}, tensors))]
+        if messages[0].numel() > self._room:
+            self._room = 2 * messages[0].numel()
             messages.insert(0, wire.pack(Message({"room": self._room})))
-        self._sent += [_Sent(pending.number, self._link.send(each)) for each in messages]
+        self._sent += [_Sent(self._messages, self._link.send(each)) for each in messages]
+        self._messages += 1
         while len(self._sent) > _AHEAD:
             self._sent.popleft().transfer.wait()
 
@@ -140,19 +148,24 @@ class Connection(Channel):
     def __init__(
         self, address: Address, cancelled: threading.Event, join: Callable[[], Request]
     ) -> None:
+        super().__init__(address, cancelled)
         self._join = join
         self.restarts = 0
-        super().__init__(address, cancelled)
-        self._joined()
+        self._joining = self._joined()
+        self._joining.result()
 
-    def _lost(self) -> None:
-        self.restarts += 1
-        self._dial()
-        self._joined()
+    def _guarded(self, call: Callable[[Any], None], argument: Any) -> None:
+        self._joining.result()  # If we were refused, that is the answer to everything.
+        try:
+            call(argument)
+        except LinkLost:
+            self.restarts += 1
+            self._dial()
+            self._joining = self._joined()
 
-    def _joined(self) -> None:
+    def _joined(self) -> Pending:
         """Only what is owed an answer is sent again. The rest is lost with the pserver's rows."""
-        owed = list(self._unanswered)
+        owed, self.held = list(self._unanswered), []
         while True:
             joining = Pending(self, self._join())
             self._unanswered = collections.deque([joining, *owed])
@@ -161,10 +174,9 @@ class Connection(Channel):
                 self._take(None)
                 for pending in owed:
                     self._post(pending)
-                break
+                return joining
             except LinkLost:
                 self._dial()
-        joining.result()
 
 
 def _link_to(address: Address, cancelled: threading.Event) -> Link:

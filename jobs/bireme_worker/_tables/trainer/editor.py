@@ -26,7 +26,7 @@ class Editor:
             for server, channel in self._channels.items():
                 share = layout.share(piece, server)
                 rows = values[share.start - ids.start : piece.stop - ids.start : share.step]
-                sent.append(channel.send(Request("write", arguments, [rows.to("cpu", dtype)])))
+                sent.append(channel.ask(Request("write", arguments, [rows.to("cpu", dtype)])))
             for pending in sent:
                 pending.result()
 
@@ -45,5 +45,5 @@ class Editor:
 
     def _ask_all(self, do: str, table: int, **others: Any) -> None:
         request = Request(do, self._arguments(table, **others))
-        for pending in [channel.send(request) for channel in self._channels.values()]:
+        for pending in [channel.ask(request) for channel in self._channels.values()]:
             pending.result()

@@ -109,22 +109,25 @@ class Fetch:
             by_pool[layout.pool_of[part.lookup.table]].append(part)
             self._untaken.setdefault(part.lookup.table, []).append(part)
         self._batches = [_Batch(layout, parts) for parts in by_pool]
-        arguments = {"after": version, "edits": self._edits}
-        self._sent = session.send(
-            [Request("look_up", arguments, *self.asked(server)) for server in range(layout.servers)]
-        )
+        self._sent = self._ask("look_up")
         self._refreshes: Sequence[Pending] = ()
         self._results: dict[int, torch.Tensor] | None = None
 
-    def asked(self, server: int) -> tuple[list[torch.Tensor], int]:
-        """The rows that we want of this server, by pool, and the most bytes that it may answer."""
-        rows = [batch.dealt[server][1] for batch in self._batches]
-        pools = zip(rows, self._session.layout.pools)
-        return rows, sum(len(its) * (pool.row_bytes + _INDEX_BYTES) for its, pool in pools)
+    def _ask(self, do: str) -> list[Pending]:
+        layout, requests = self._session.layout, []
+        for server in range(layout.servers):
+            rows = [batch.dealt[server][1] for batch in self._batches]
+            sizes = (
+                len(r) * (pool.row_bytes + _INDEX_BYTES) for r, pool in zip(rows, layout.pools)
+            )
+            arguments = {"after": self.version, "edits": self._edits}
+            requests.append(Request(do, arguments, rows, sum(sizes)))
+        return self._session.ask(requests)
 
-    def refreshed_by(self, sent: Sequence[Pending]) -> None:
-        """These will bring the rows that one more step has changed."""
-        self._refreshes, self.version = sent, self.version + 1
+    def refresh(self) -> None:
+        """Ask for those of the rows that one more step changes."""
+        self.version += 1
+        self._refreshes = self._ask("refresh")
 
     @property
     def lacks_one_step(self) -> bool:

@@ -49,6 +49,8 @@ class Keeper(threading.Thread):
     def __init__(self, ledger: Ledger, server: int, address: Address) -> None:
         super().__init__(name=f"keeper of {address.name}", daemon=True)
         self._ledger, self._server, self._address = ledger, server, address
+        self._lock = threading.RLock()
+        self._watched: Channel | None = None
 
     def create(self) -> Channel:
         """Make empty tables on the pserver. Trainers can use them after `start`."""
@@ -62,7 +64,7 @@ class Keeper(threading.Thread):
             "trainers": ledger.trainers,
             "edits": ledger.edits,
         }
-        self._channel.send(Request("create", arguments)).result()
+        self._channel.ask(Request("create", arguments)).result()
         return self._channel
 
     def run(self) -> None:
@@ -72,10 +74,23 @@ class Keeper(threading.Thread):
             while True:
                 try:
                     failure = self._restore() if restarted else None
-                    self._channel.send(Request("open", {"failure": failure})).result()
-                    return
+                    self._channel.ask(Request("open", {"failure": failure})).result()
+                    return self._watch()
                 except LinkLost:
                     restarted = True
+
+    def _watch(self) -> None:
+        with self._lock:
+            if self._ledger.closed.is_set():
+                return
+            self._watched, transfer = self._channel, self._channel.watch()
+        transfer.wait()
+
+    def wake(self) -> None:
+        """End the thread, once the ledger is closed."""
+        with self._lock, contextlib.suppress(LinkLost):
+            if self._watched:
+                self._watched.wake()
 
     def _restore(self) -> str | None:
         """Returns why it could not be done."""

@@ -24,6 +24,8 @@ from bireme_worker._tables.wire import Message
 
 # Seconds for our last gradients to arrive, when the script ends.
 _FAREWELL = 20.0
+# Gradients wait for the next lookup for between one and two times this many seconds.
+_LINGER = 0.05
 
 # Every trainer places its models in the same order.
 _models = itertools.count()
@@ -42,11 +44,12 @@ class Session:
         # A script may use its model from several threads.
         self._lock, self._pid = threading.RLock(), os.getpid()
         self._keepers = [Keeper(ledger, *each) for each in enumerate(servers) if self.rank == 0]
+        self._flusher = threading.Thread(target=self._flush_what_lingers, daemon=True)
         self._connections: list[Connection] = []
         if channels := {server: keeper.create() for server, keeper in enumerate(self._keepers)}:
             fill(Editor(self.layout, channels, 0))
-        for keeper in self._keepers:
-            keeper.start()
+        for thread in (*self._keepers, self._flusher):
+            thread.start()
         join = functools.partial(_join, ledger, self.rank, self.name, uuid.uuid4().hex)
         try:
             for address in servers:
@@ -59,10 +62,29 @@ class Session:
     def restarts(self) -> int:
         return sum(connection.restarts for connection in self._connections)
 
-    def send(self, requests: Sequence[Request]) -> list[Pending]:
-        """One to each pserver."""
+    def ask(self, requests: Sequence[Request]) -> list[Pending]:
+        """One of each pserver."""
         with self._turn():
-            return [each.send(request) for each, request in zip(self._connections, requests)]
+            return [each.ask(request) for each, request in zip(self._connections, requests)]
+
+    def tell(self, requests: Sequence[Request], *, at_once: bool) -> None:
+        """Unless `at_once`, they leave with what we ask next, which saves a message."""
+        with self._turn():
+            for connection, request in zip(self._connections, requests):
+                connection.held.append(request)
+                if at_once:
+                    connection.flush()
+
+    def _flush_what_lingers(self) -> None:
+        """Others may need our gradients, to evaluate or to save, while we wait for them or load."""
+        seen = None
+        # The training loop meets these errors as well, and reports them.
+        with contextlib.suppress(ConnectionError, RuntimeError):
+            while not self.ledger.closed.wait(_LINGER):
+                if seen == (seen := self.ledger.steps) and any(it.held for it in self._connections):
+                    with self._lock:
+                        for connection in self._connections:
+                            connection.flush()
 
     def answers(self, sent: Sequence[Pending]) -> list[Message]:
         """The time that this takes counts as a step's wait."""
@@ -84,8 +106,9 @@ class Session:
             try:
                 yield Editor(self.layout, channels, self.ledger.steps)
             finally:
-                for channel in channels.values() if counted else ():
-                    channel.send(Request("edited", {"edits": self.ledger.edits}, expects=None))
+                if counted:
+                    edited = Request("edited", {"edits": self.ledger.edits})
+                    self.tell([edited] * len(channels), at_once=True)
 
     def read(self, table: int, tensor: str, ids: range, into: torch.Tensor) -> None:
         """Copy rows, as they are after all that this trainer has done."""
@@ -95,7 +118,7 @@ class Session:
             for piece in pieces(ids, row_bytes):
                 arguments = self._now(table=table, tensor=tensor, ids=(piece.start, piece.stop))
                 shares = [layout.share(piece, server) for server in range(layout.servers)]
-                sent = self.send(
+                sent = self.ask(
                     [Request("read", arguments, (), len(s) * row_bytes) for s in shares]
                 )
                 for share, pending in zip(shares, sent):
@@ -105,7 +128,7 @@ class Session:
     def steps_of(self, table: int) -> int:
         """How many steps have changed it. Another trainer may have used it when we did not."""
         with self._turn():
-            sent = self.send([Request("steps", self._now(table=table))] * self.layout.servers)
+            sent = self.ask([Request("steps", self._now(table=table))] * self.layout.servers)
             return max(int(pending.result().fields["steps"]) for pending in sent)
 
     def _now(self, **others: Any) -> dict[str, Any]:
@@ -124,13 +147,16 @@ class Session:
             return
         self.waiting.report()
         self.ledger.closed.set()
-        for connection in self._connections:
-            with contextlib.suppress(ConnectionError):
-                connection.send(Request("leave", {})).result(_FAREWELL)
+        with self._lock:
+            for connection in self._connections:
+                with contextlib.suppress(ConnectionError, RuntimeError):
+                    connection.ask(Request("leave", {})).result(_FAREWELL)
         # A thread that wakes inside PyTorch while Python shuts down aborts the process.
         for keeper in self._keepers:
-            if keeper is not threading.current_thread():
-                keeper.join(_FAREWELL)
+            keeper.wake()
+        for thread in (*self._keepers, self._flusher):
+            if thread is not threading.current_thread():
+                thread.join(_FAREWELL)
 
 
 def _join(ledger: Ledger, rank: int, name: str, process: str) -> Request:

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import threading
 import weakref
-from typing import Any, Callable, Iterator, Mapping, Sequence
+from typing import Callable, Iterator, Mapping, Sequence
 
 import torch
 
@@ -92,11 +92,7 @@ class Tables:
         return rows
 
     def push(self, gradients: Mapping[int, tuple[torch.Tensor, Update]], *, clipped: bool) -> None:
-        """Take a step. If it is `clipped`, `squared_norm` and `clip` must follow.
-
-        The gradients leave at once, and wait for no answer. If they waited for the next lookup
-        instead, a trainer that evaluates or saves would hang on those that the others hold back.
-        """
+        """Take a step. If it is `clipped`, `squared_norm` and `clip` must follow."""
         session, layout = self.session, self.session.layout
         by_server: list[list[torch.Tensor]] = [[] for _ in range(layout.servers)]
         for pool in layout.pools:
@@ -107,16 +103,18 @@ class Tables:
         updates: dict[Update, list[int]] = {}
         for table, (_, update) in gradients.items():
             updates.setdefault(update, []).append(table)
-        session.ledger.steps += 1
+        session.ledger.steps = step = session.ledger.steps + 1
         arguments = {
-            "step": session.ledger.steps,
+            "step": step,
             "updates": [*updates.items()],
             "clipped": clipped,
         }
+        requests = [Request("push", arguments, tensors) for tensors in by_server]
         if clipped:
-            self._norms = session.send([Request("push", arguments, its) for its in by_server])
+            session.tell(requests, at_once=False)
+            self._norms = session.ask([Request("norm", {"step": step})] * layout.servers)
         else:
-            self._finish("push", arguments, by_server)
+            self._finish(requests)
 
     def squared_norm(self) -> float:
         """Of the mean of all trainers' gradients, which only the pservers see."""
@@ -124,21 +122,16 @@ class Tables:
 
     def clip(self, factor: float) -> None:
         arguments = {"step": self.session.ledger.steps, "factor": factor}
-        self._finish("clip", arguments, [[]] * self.session.layout.servers)
+        servers = self.session.layout.servers
+        self._finish([Request("clip", arguments)] * servers if self.session.rank == 0 else [])
 
-    def _finish(
-        self, do: str, arguments: dict[str, Any], by_server: Sequence[Sequence[torch.Tensor]]
-    ) -> None:
-        """Send the step's last message, and ask with it how the step changes prefetched rows."""
+    def _finish(self, requests: Sequence[Request]) -> None:
+        """They wait for the next lookup, unless a prefetch has already made that."""
         session = self.session
         stale = next((fetch for fetch in reversed(self._prefetched) if fetch.lacks_one_step), None)
-        requests = []
-        for server, tensors in enumerate(by_server):
-            rows, expects = stale.asked(server) if stale else ([], None)
-            requests.append(Request(do, arguments, [*tensors, *rows], expects))
-        sent = session.send(requests)
+        session.tell(requests, at_once=bool(self._prefetched) and not stale)
         if stale:
-            stale.refreshed_by(sent)
+            stale.refresh()
         session.waiting.stepped()
 
 

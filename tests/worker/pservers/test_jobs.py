@@ -1,0 +1,110 @@
+"""Two trainers and their pservers, launched by `bireme run`, against one unplaced process."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from support import ROOT
+from support.cli import write_job
+from worker.pservers.shop import optimizer_for, shop, train
+from worker.pservers.trainer import CASES
+
+
+def launch(bireme, folder, script, servers=2, restarts=None, code=0):
+    """The run's JSON, and what each trainer saved."""
+    roles = {
+        "pserver": {
+            "replicas": servers,
+            "command": "echo $$ > pserver.$BIREME_INDEX.pid; exec python -m bireme_worker.pserver",
+        },
+        "trainer": {
+            "replicas": 2,
+            "command": [sys.executable, "-m", "worker.pservers.trainer", str(folder), *script],
+            "env": {"PYTHONPATH": str(ROOT / "tests")},
+            "placement": {"*": "pserver"},
+        },
+    }
+    job = {"framework": "torch", "roles": roles}
+    if restarts:
+        roles.get(restarts, job)["max_restarts"] = 1
+    result = bireme.run(write_job(folder, job), code=code)
+    return result, [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+def unplaced(steps=6, kind="adam", limit=None, halves=False):
+    model = shop()
+    return train(model, optimizer_for(model, kind, limit), range(steps), halves=halves)
+
+
+@pytest.fixture(scope="module")
+def ranks(bireme, tmp_path_factory):
+    return launch(bireme, tmp_path_factory.mktemp("ranks"), ["everything"], servers=3)[1]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_synchronous_training_ends_with_the_weights_of_one_unplaced_process(ranks, case):
+    _, kind, limit, _, halves = case
+    assert_close(ranks[0][case], unplaced(6, kind, limit, halves))
+    assert_close(ranks[1][case], ranks[0][case], rtol=0, atol=0)
+
+
+def test_a_trainer_runs_ahead_by_the_staleness_and_no_further(ranks):
+    assert ranks[0]["ahead"][:3] == [0, 0, 0]
+    for rank in ranks:
+        assert all(step - 2 <= seen <= step for step, seen in enumerate(rank["ahead"]))
+
+
+def test_all_trainers_skip_the_step_in_which_one_overflows(ranks):
+    assert [rank["overflow"] for rank in ranks] == [2, 2]
+
+
+def test_only_the_first_trainer_needs_to_save_and_to_see_the_checkpoint(ranks):
+    for rank in ranks:
+        assert_close(rank["alone"], unplaced(9))
+
+
+def test_unlike_tables_and_uneven_steps_are_errors_and_not_hangs(ranks):
+    assert "(5 x 2, float32) where trainer.1 has (model) (6 x 2, float32)" in ranks[1]["unlike"]
+    assert "trainer.1, which ended after 2 steps" in ranks[0]["uneven"]
+
+
+def blamed(result):
+    failure = result["attempts"][0]["failure"]
+    return f"{failure['role']}.{failure['index']}", failure["signal"]
+
+
+@pytest.mark.parametrize(
+    ("victim", "restarts"),
+    [
+        ("pserver.1", "job"),
+        pytest.param("trainer.0", "job", marks=pytest.mark.long),
+        pytest.param("trainer.0", "trainer", marks=pytest.mark.long),
+        ("trainer.1", "trainer"),
+    ],
+)
+def test_a_killed_replica_resumes_from_the_last_checkpoint(bireme, tmp_path, victim, restarts):
+    result, weights = launch(bireme, tmp_path, ["resuming", victim], restarts=restarts)
+    assert blamed(result) == (victim, "SIGKILL")
+    assert "resumed at 3" in Path(result["replicas"][-1]["log"]).read_text()
+    for rank in weights:
+        assert_close(rank, unplaced(9))
+    assert len(list(Path(result["folder"]).glob("output/*/save-*"))) == 1
+
+
+def test_a_pserver_that_is_restarted_alone_lets_the_trainers_go_on(bireme, tmp_path):
+    result, weights = launch(bireme, tmp_path, ["resuming", "pserver.0"], restarts="pserver")
+    assert blamed(result) == ("pserver.0", "SIGKILL")
+    assert [replica["attempt"] for replica in result["replicas"]] == [1, 0, 0, 0]
+    [warning] = result["warnings"]
+    assert "pserver.0 was restarted with its rows from" in warning
+    assert "lack 3 steps" in warning
+    assert_close(*weights, rtol=0, atol=0)
+    assert result["replicas"][0]["shards"][0] == {
+        "table": "user",
+        "rows": 27,
+        "bytes": 27 * 32,
+        "state_bytes": 2 * 27 * 32,
+    }
