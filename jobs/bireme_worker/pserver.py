@@ -14,6 +14,8 @@ import os
 import signal
 import sys
 
+from bireme_worker._threads import unhurried
+
 
 def main() -> None:
     argparse.ArgumentParser(
@@ -38,7 +40,8 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"error: cannot listen at {host}:{port}: {error}")
     print(f"listening at {host}:{port}", flush=True)
-    Server().run(listener)
+    with unhurried():
+        Server().run(listener)
 
 
 if __name__ == "__main__":

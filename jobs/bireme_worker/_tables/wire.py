@@ -22,6 +22,7 @@ import torch
 import torch.distributed as dist
 
 from bireme_worker._tables.layout import dtype_named, name_of
+from bireme_worker._threads import unhurried
 
 # Seconds that a trainer waits for another or for a pserver, as long as PyTorch's collectives do.
 PATIENCE = 1800.0
@@ -91,7 +92,8 @@ class Link:
     def __init__(self, store: Any, number: int, *, is_server: bool) -> None:
         self._peer = int(is_server)
         own = dist.PrefixStore(f"group/{number}", store)
-        self._group: Any = _or_lost(dist.ProcessGroupGloo, own, 1 - self._peer, 2, _HANDSHAKE)
+        with unhurried():
+            self._group: Any = _or_lost(dist.ProcessGroupGloo, own, 1 - self._peer, 2, _HANDSHAKE)
 
     def send(self, packed: torch.Tensor) -> Transfer:
         return Transfer(_or_lost(self._group.send, [packed], self._peer, 0), packed)
