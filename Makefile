@@ -82,6 +82,7 @@ benchmarks: $(VENV)/dev-installed .venv-paddle/installed
 	$(BIN)/python benchmarks/bisect_overhead.py
 	$(BIN)/python benchmarks/read_logs.py
 	$(BIN)/python benchmarks/placement.py
+	$(BIN)/python benchmarks/pservers/speed.py
 	$(BIN)/python benchmarks/search_scale.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/narrowing.py

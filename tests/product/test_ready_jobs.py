@@ -60,13 +60,27 @@ def test_the_ten_core_layout_is_refused_where_it_does_not_fit(bireme):
 
 
 @pytest.mark.framework("torch")
-def test_the_pytorch_job_trains_with_its_tables_on_the_cpu(bireme):
+def test_the_pytorch_job_trains_alike_with_its_tables_on_the_cpu_and_on_pservers(bireme):
     trainers = of_role(run(bireme, "torch-ctr"), "trainer")
     assert len(trainers) == 2
     for trainer in trainers:
         assert trainer["metrics"]["loss"] < 0.3
         assert trainer["placement"]["tables.user"] == "cpu"
         assert "top.0" in trainer["placement"]
+        assert trainer["pserver_wait"] is None
+
+    served = run(bireme, "torch-ctr", *advice("torch-ctr", "Tables on the pservers:"))
+    for trainer, local in zip(of_role(served, "trainer"), trainers, strict=True):
+        assert trainer["metrics"] == pytest.approx(local["metrics"], rel=1e-3)
+        assert trainer["placement"]["tables.user"] == "pserver"
+        wait = trainer["pserver_wait"]
+        assert (wait["steps"], wait["exchanges"]) == (199, 2 * 199)
+        assert 0 < wait["waited"] < wait["seconds"]
+    assert served["warnings"] == []
+    report = bireme("report", served["id"], code=0).stdout
+    for shown in (bireme("status", served["id"], code=0).output, report):
+        assert re.search(r"tables\.user\W+pserver\.1\W+100\W+3\.1 KiB\W+6\.2 KiB", shown)
+        assert re.search(r"It waited for them \d+% of that time", shown)
 
 
 @pytest.mark.framework("torch")

@@ -37,6 +37,12 @@ def test_parameters_may_go_unused_on_some_trainers(ranks):
         assert (gradients["dense"].item(), gradients["thawed"].item()) == (0.5, 0.5)
 
 
+def test_a_parameter_may_go_unused_after_many_passes_that_were_alike(ranks):
+    usual = [[1.5], None]
+    for rank in ranks:
+        assert rank["changing"] == [usual, usual, [[0.5], [1, 1]], usual, usual]
+
+
 def test_unlike_models_are_refused_on_every_trainer(ranks):
     for rank in ranks:
         assert "rank 0 has weight (1, 1) torch.float32 where rank 1 has" in rank["refusal"]

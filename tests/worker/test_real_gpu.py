@@ -15,12 +15,31 @@ from support.cli import write_job
 from support.git import git
 from worker import trainer
 from worker.models import batch, clicks, loss_of
+from worker.pservers.servers import Servers
 from worker.scaling import expected, scaled_step, stock_scaler
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU here"),
 ]
+
+
+@pytest.mark.parametrize("ids_on", ["cpu", "cuda"])
+def test_tables_on_pservers_train_with_layers_on_the_gpu(monkeypatch, ids_on):
+    servers, found = Servers(2), []
+    try:
+        monkeypatch.setenv("BIREME_ENDPOINTS_PSERVER", servers.endpoints(2))
+        for rules in ({"*": "cpu"}, {"tables": "pserver"}):
+            model = place(clicks(sparse=True), rules)
+            optimizer = mixed_optimizer(model, lr=0.02, max_grad_norm=0.1)
+            for step in range(4):
+                optimizer.zero_grad()
+                loss_of(model, *(column.to(ids_on) for column in batch(step))).backward()
+                optimizer.step()
+            found.append({name: it.clone().cpu() for name, it in model.state_dict().items()})
+    finally:
+        servers.close()
+    assert_close(*found, atol=1e-4, rtol=1e-3)
 
 
 def test_layers_and_their_gradients_are_where_the_rules_say():

@@ -58,6 +58,18 @@ def uneven_gradients(rank):
     return {name: layer.weight.grad for name, layer in model.items()}
 
 
+def changing_gradients(rank):
+    """After two passes that are alike everywhere, rank 1 uses another parameter, and then stops."""
+    model = nn.ParameterList(torch.zeros(size) for size in (1, 2))
+    bireme_worker.data_parallel(model)
+    found = []
+    for step in range(5):
+        model.zero_grad()
+        ((1 + rank) * model[rank if step == 2 else 0].sum()).backward()
+        found.append([None if it.grad is None else it.grad.tolist() for it in model])
+    return found
+
+
 def refusal(rank):
     try:
         bireme_worker.data_parallel(nn.Linear(1, 1 + rank))
@@ -86,6 +98,7 @@ def main(folder, kind):
         model = bireme_worker.place(clicks(sparse=True, seed=rank))
         weights = train(bireme_worker.data_parallel(model), rank, ranks)
     result = {"weights": weights, "uneven": uneven_gradients(rank), "refusal": refusal(rank)}
+    result["changing"] = changing_gradients(rank)
     torch.save(result, Path(folder) / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 

@@ -60,6 +60,7 @@ expect:
   logged_by_the_script: ">=1e-3"
 bisect: {repo: ../Paddle, good: 0123456, bad: 1e10345, pin: t.sh, confidence: 99%}
 """
+SERVED = "    placement: {a: pserver}\n  pserver: {command: x"
 ROLE = "roles:\n  trainer:\n    command: train\n"
 
 
@@ -299,6 +300,13 @@ def test_a_long_chain_of_aliases_is_not_followed_again(read):
         ("    resources: {gpus: 2}\n    placement:\n      a: 2", 6, "there is no gpu:2"),
         ("    placement: {a: gpu}", 4, "has no GPU"),
         ("    placement: {a: tpu}", 4, "not a device"),
+        ("    placement: {a: pserver}\nframework: torch", 4, "no role named pserver"),
+        ("    staleness: 1\nframework: torch", 4, "no role named pserver"),
+        ("    staleness: 1001", 4, "1,000"),
+        ("    placement: {a: PServer}\n  pserver: {command: x}", 4, "framework: torch"),
+        (f"{SERVED}, service: false}}\nframework: torch", 4, "Remove `service: false`"),
+        (f"{SERVED}, framework: none}}\nframework: torch", 4, "Remove `framework: none`"),
+        ("  pserver: {command: x, placement: {a: pserver}}\nframework: torch", 4, "trainers' role"),
         ("metrics: {loss: 'loss \\S+'}", 4, "has no group"),
         ("metrics: {duration: (.)}", 4, "built in"),
         ("    env: {T: 1}\nsecrets: [T]", 4, "also under secrets"),

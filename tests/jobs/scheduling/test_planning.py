@@ -45,6 +45,12 @@ def gpus(count, replicas=1, **keys):
     return {"replicas": replicas, "resources": {"gpus": count}, **keys}
 
 
+def test_trainers_are_told_of_their_pservers_and_their_staleness():
+    trainer = {"placement": {"emb*": "pserver"}, "staleness": 2}
+    env = plan(job({"pserver": {}, "trainer": trainer}, framework="torch"))["trainer.0"].env
+    assert (env["BIREME_PLACEMENT"], env["BIREME_STALENESS"]) == ('[["emb*", "pserver"]]', "2")
+
+
 def test_what_a_replica_sees():
     placement = {"emb*": -1, "tower": 1}
     replicas = plan(job({"ps": {}, "my-trainer": gpus(2, 3, placement=placement)}))
