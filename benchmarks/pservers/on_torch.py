@@ -60,11 +60,12 @@ def train(remote=None):
         if remote:
             remote.update()
         optimizer.step()
-        scores.append(logits.detach())
+        if step >= WARM + TIMED:
+            scores.append(logits.detach())
     if remote:
         remote.wait()
     end = WARM + TIMED
-    area = clicks.auc(torch.cat(scores[end:]).numpy(), clicked[end:].flatten().numpy())
+    area = clicks.auc(torch.cat(scores).numpy(), clicked[end:].flatten().numpy())
     clicks.report(times[end] - times[WARM], area)
 
 

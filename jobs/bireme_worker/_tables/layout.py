@@ -58,6 +58,9 @@ class Layout:
                 rows += -(-tables[number].rows // servers)
             self.pools.append(Pool(width, dtype_named(dtype), tuple(members), rows))
 
+        # No key is as large.
+        self.limit = servers * max(pool.rows for pool in self.pools)
+
     def share(self, ids: range, server: int) -> range:
         """Those of `ids` that this server has."""
         return ids[(server - ids.start) % self.servers :: self.servers]
@@ -98,20 +101,8 @@ def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
 
 
-def summed(keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each key once, in order, with the sum of its values."""
-    if bool((keys[1:] > keys[:-1]).all()):
-        return keys, values
-    distinct, positions = torch.unique(keys, return_inverse=True)
-    return distinct, added_up(values, positions, len(distinct))
-
-
 def sparse(rows: torch.Tensor, values: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     """`rows` are distinct and in order."""
     return torch.sparse_coo_tensor(
         rows[None], values, shape, check_invariants=False, is_coalesced=True
     )
-
-
-def added_up(values: torch.Tensor, positions: torch.Tensor, rows: int) -> torch.Tensor:
-    return values.new_zeros((rows, values.shape[1])).index_add_(0, positions, values)

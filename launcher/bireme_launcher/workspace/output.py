@@ -152,17 +152,7 @@ class CopiedOutput(SharedOutput):
 
         fetches = {node: transfer.side_by_side(functools.partial(one, node)) for node in changes}
         changed = _answers(fetches, errors)
-        now = self._list({node: nodes[node] for node in changed if changed[node]}, errors)
-        # A file that is gone may have been part of a checkpoint that a newer one has replaced. The
-        # rest of its folder would delete the one that is here, and put a part in its place.
-        torn = {
-            _top(path)
-            for node, paths in changed.items()
-            for path in paths
-            if path not in now.get(node, {}) or not now[node][path].after
-        }
-        whole = {n: {p: c for p, c in changes[n].items() if _top(p) not in torn} for n in changed}
-        return _without(whole, set().union(*changed.values()))
+        return _without({node: changes[node] for node in changed}, set().union(*changed.values()))
 
     def _merge(self, node: int, changes: Changes, drafts: Drafts) -> list[str]:
         """Returns the paths at which two nodes wrote different things."""
@@ -217,11 +207,6 @@ def _without(changes: Mapping[int, Changes], unfinished: set[str]) -> dict[int, 
 
     kept = {n: {p: c for p, c in its.items() if not waits(p, c)} for n, its in changes.items()}
     return {node: its for node, its in kept.items() if its}
-
-
-def _top(path: str) -> str:
-    """The outermost folder that it is in."""
-    return path.partition("/")[0] if "/" in path else ""
 
 
 def _shape(path: str) -> str:

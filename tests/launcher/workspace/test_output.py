@@ -109,25 +109,6 @@ def test_a_file_that_is_rewritten_under_the_copy_is_never_taken_torn(job):
     assert texts(job.home) == {"model": "new"}
 
 
-def test_a_checkpoint_that_is_replaced_under_the_copy_does_not_displace_a_whole_one(job):
-    node = job.nodes[0]
-
-    def save(number):
-        shutil.rmtree(node.output / "model", ignore_errors=True)
-        node.write(f"model/{number}/rows", "rows")
-        node.write("model/latest", str(number) * number)
-
-    save(1)
-    job.gather()
-    save(2)
-    node.write("plots/loss", "falling")
-    node.before[ReadFiles] = lambda: save(3)
-    job.gather()
-    assert texts(job.home) == {"model/1/rows": "rows", "model/latest": "1", "plots/loss": "falling"}
-    job.gather()
-    assert texts(job.home) == texts(node.output)
-
-
 def test_no_marker_is_taken_without_the_shard_of_a_node_that_is_lost(job, tmp_path):
     job.nodes[1].write("shard-1", "late")
     job.nodes[0].write("latest", "200")

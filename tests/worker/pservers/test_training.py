@@ -87,6 +87,13 @@ def test_ids_of_any_shape_and_a_table_with_fewer_rows_than_servers(served, ids, 
     assert_close(two_steps(served(copy.deepcopy(plain), 3), ids), two_steps(plain, ids))
 
 
+@pytest.mark.parametrize("count", [8191, 8192, 32768, 40000])
+def test_batches_around_the_sizes_at_which_ids_are_sorted_in_another_way(served, count):
+    ids = torch.randint(5000, (count,), generator=torch.Generator().manual_seed(0))
+    plain, ids[::1000] = nn.Embedding(5000, 2, sparse=True, dtype=torch.float64), 0
+    assert_close(two_steps(served(copy.deepcopy(plain)), ids), two_steps(plain, ids))
+
+
 def test_layers_that_share_a_weight_share_a_table(served):
     def tied():
         model = shop()

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import Layout, added_up, joined, sparse, summed
+from bireme_worker._tables.layout import Layout, joined, sparse
 from bireme_worker._tables.trainer.connection import Pending, Request
+from bireme_worker._tables.trainer.distinct import Distinct, summed
 from bireme_worker._tables.trainer.session import Session
 
 _INDEX_BYTES = 8
@@ -47,17 +48,19 @@ class _Batch:
         self.parts, self.layout = parts, layout
         self.counts = [part.ids.numel() for part in parts]
         keys = joined([part.keys for part in parts] or [torch.arange(0)])
-        self.keys, self.positions = torch.unique(keys, return_inverse=True)
-        self.dealt = layout.deal(self.keys)
+        self.distinct = Distinct(keys, layout.limit)
+        self.dealt = layout.deal(self.distinct.keys)
 
     def gradients(self, given: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
         """From those of the lookups' results. A table's goes to the first of its lookups."""
         used = [(part, its) for part, its in zip(self.parts, given) if its is not None]
         values = joined([its.reshape(-1, its.shape[-1]) for _, its in used])
         if len(used) == len(given):
-            keys, values = self.keys, added_up(values, self.positions, len(self.keys))
+            keys, values = self.distinct.keys, self.distinct.sums(values)
         else:  # Adam moves a row even if its gradient is zero, so unused rows must be left out.
-            keys, values = summed(joined([part.keys for part, _ in used]), values)
+            keys, values = summed(
+                joined([part.keys for part, _ in used]), values, self.layout.limit
+            )
         weights = dict(sorted({part.lookup.table: part.lookup.weight for part, _ in used}.items()))
         bases = [self.layout.base[table] for table in weights]
         cuts = [*torch.searchsorted(keys, torch.tensor(bases)).tolist(), len(keys)]
@@ -80,7 +83,7 @@ class _Gather(torch.autograd.Function):
         # `rows` are server by server. It is cheaper to point at them than to put them in order.
         order = joined([positions for positions, _ in batch.dealt])
         arrived_at = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
-        places = zip(batch.parts, arrived_at.index_select(0, batch.positions).split(batch.counts))
+        places = zip(batch.parts, batch.distinct.spread(arrived_at).split(batch.counts))
         # Not `index_select` and `view`: a view that is made here may not be changed in place.
         return tuple(torch.embedding(rows, at.view(part.ids.shape)) for part, at in places)
 

@@ -11,8 +11,9 @@ from typing import Callable, Iterator, Mapping, Sequence
 
 import torch
 
-from bireme_worker._tables.layout import Layout, Pool, joined, summed
+from bireme_worker._tables.layout import Layout, Pool, joined
 from bireme_worker._tables.trainer.connection import Pending, Request
+from bireme_worker._tables.trainer.distinct import summed
 from bireme_worker._tables.trainer.fetch import Fetch, Lookup, Rows
 from bireme_worker._tables.trainer.session import Session
 from bireme_worker._tables.updates import Update
@@ -142,4 +143,5 @@ def _pooled(
     if not gradients:
         return torch.arange(0), torch.empty((0, pool.width), dtype=pool.dtype)
     keys = [gradient._indices()[0] + layout.base[table] for table, gradient in gradients.items()]
-    return summed(joined(keys), joined([gradient._values() for gradient in gradients.values()]))
+    values = [gradient._values() for gradient in gradients.values()]
+    return summed(joined(keys), joined(values), layout.limit)
