@@ -1,15 +1,16 @@
 """A table that no trainer could hold, on three hosts that share no disk. `-s` shows the figures."""
 
+import os
 import re
 import shutil
 import sys
 
-import psutil
 import pytest
 
 from support.hosts import User, why_not
 
 GB, ROWS, WIDTH = 10**9, 23_437_500, 64
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 # A pserver that has imported PyTorch and holds no table takes about 240 MB.
 INTERPRETER = 300 * 10**6
 
@@ -17,7 +18,7 @@ pytestmark = [
     pytest.mark.long,
     pytest.mark.framework("torch"),
     pytest.mark.skipif(why_not() is not None, reason=why_not() or ""),
-    pytest.mark.skipif(psutil.virtual_memory().total < 14 * GB, reason="needs 14 GB of memory"),
+    pytest.mark.skipif(MEMORY < 14 * GB, reason="needs 14 GB of memory"),
 ]
 
 TRAIN = f"""
