@@ -163,7 +163,7 @@ def prefetch(model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> None:
     _need_torch(model, "prefetch")
     from bireme_worker._tables.trainer.lookahead import lookaheads
 
-    for lookahead in lookaheads(model):
+    for lookahead in lookaheads(_uncompiled(model)):
         lookahead.prefetch(args, kwargs)
 
 
@@ -181,10 +181,12 @@ def save(
 
         save(model, optimizer, f"{output}/checkpoint", extra={"step": step})
     """
-    _need_torch(model, "save")
+    checked = _for_a_checkpoint("save", model, optimizer, path)
+    if not isinstance(extra or {}, Mapping):
+        raise TypeError(f"extra must be a dictionary, not {type(extra).__name__}")
     from bireme_worker._checkpoint import saving
 
-    saving.save(model, _optimizer_for(optimizer, "save"), Path(path).absolute(), extra or {})
+    saving.save(*checked, extra or {})
 
 
 def load(
@@ -200,16 +202,26 @@ def load(
 
         done = load(model, optimizer, f"{output}/checkpoint", missing_ok=True).get("step", 0)
     """
-    _need_torch(model, "load")
+    checked = _for_a_checkpoint("load", model, optimizer, path)
     from bireme_worker._checkpoint import loading
 
-    return loading.load(model, _optimizer_for(optimizer, "load"), Path(path).absolute(), missing_ok)
+    return loading.load(*checked, missing_ok)
 
 
-def _optimizer_for(value: Any, function: str) -> Any:
-    if value is not None and not _is_instance(value, "torch.optim", "Optimizer"):
-        raise TypeError(f"{function}() takes an optimizer or None, not {type(value).__name__}")
-    return value
+def _for_a_checkpoint(
+    function: str, model: Any, optimizer: Any, path: Any
+) -> tuple[Any, Any, Path]:
+    _need_torch(model, function)
+    if optimizer is not None and not _is_instance(optimizer, "torch.optim", "Optimizer"):
+        raise TypeError(f"{function}() takes an optimizer or None, not {type(optimizer).__name__}")
+    if "://" in os.fspath(path):
+        raise ValueError(f"{function}() takes the path of a folder, not a URL: {path}")
+    return _uncompiled(model), optimizer, Path(path).expanduser().resolve()
+
+
+def _uncompiled(model: Any) -> Any:
+    """`torch.compile` wraps a model in another, which changes its weights' names."""
+    return getattr(model, "_orig_mod", model)
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

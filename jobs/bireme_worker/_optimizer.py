@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Callable, Iterable, Sequence
+from typing import Any, Callable, Container, Iterable, Sequence
 
 import torch
 from torch.optim import Optimizer
@@ -39,7 +39,8 @@ def build(
         used_densely = {parameter for parameter in used_densely if not is_remote(parameter)}
         warn(
             f"on the pservers, the sparse optimizer trains {some(names)}, where elsewhere the "
-            "dense one would. Build the layer with sparse=True for the same training everywhere."
+            "dense one would. Build the layer with sparse=True for the same training everywhere. "
+            "clip_grad_norm_ fails on its sparse gradient, so use max_grad_norm."
         )
     options: dict[str, Any] = {} if lr is None else {"lr": lr}
     parts = {}
@@ -109,6 +110,12 @@ class MixedOptimizer(Optimizer):
         state.update(self._served.states(training.served(self._parts.values())))
         return state
 
+    def _make_state_for(self, parameters: Container[Any]) -> None:
+        """On the pservers, where a frozen table has none."""
+        for weight, update in training.served(self._parts.values()):
+            if weight in parameters:
+                self._served.claim(weight, update)
+
     def state_dict(self) -> dict[str, Any]:
         own, self.state = self.state, self._whole_state()
         try:
@@ -132,9 +139,7 @@ class MixedOptimizer(Optimizer):
             with torch.enable_grad():
                 loss = closure()
         tables, clipped = training.served(self._parts.values()), self._max_grad_norm is not None
-        with torch.no_grad():
-            # First, so that the pservers work while we do.
-            models = self._served.push(tables, clipped=clipped)
+        with torch.no_grad(), self._served.stepping(tables, clipped=clipped) as models:
             gradients = [
                 _conformed(parameter, group["gradients"] == "sparse")
                 for group in self.param_groups
@@ -144,7 +149,10 @@ class MixedOptimizer(Optimizer):
             if self._max_grad_norm is not None and (gradients or models):
                 _clip(gradients, models, self._max_grad_norm)
         for part in self._parts.values():
-            training.step_here(part) if tables else part.step()
+            if tables:
+                training.step_here(part)
+            else:
+                part.step()
         return loss
 
 

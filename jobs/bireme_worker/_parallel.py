@@ -65,7 +65,7 @@ def synchronize(model: Any, group: Any) -> None:
             dist.broadcast(staged, first, group=host)
             tensor.copy_(staged)
     nccl = _with_backend(group, "nccl") if use_nccl else None
-    _Averager(list(parameters.values()), host, nccl)
+    _Averager(list(model.parameters()), host, nccl)
 
 
 def _with_backend(group: Any, backend: str) -> Any:
@@ -131,14 +131,16 @@ class _Averager:
     """
 
     def __init__(self, parameters: Sequence[Any], host: Any, nccl: Any) -> None:
-        self._parameters = [p for p in parameters if p.is_floating_point() or p.is_complex()]
+        watched = [p for p in parameters if p.is_floating_point() or p.is_complex()]
+        self._parameters = [p for p in watched if not isinstance(p, RemoteTensor)]
         self._host = host
         self._nccl = nccl
         self._size = dist.get_world_size(host)
         self._due = False
         # The kinds of gradient that every trainer had last time, if one message could carry them.
         self._usual: list[int] | None = None
-        for parameter in self._parameters:
+        # Also the tables on pservers: they may be all that one trainer's batch uses.
+        for parameter in watched if self._parameters else ():
             # A frozen parameter takes no hook, but may be thawed later.
             trainable = parameter.requires_grad
             parameter.requires_grad_(True).register_post_accumulate_grad_hook(self._on_gradient)

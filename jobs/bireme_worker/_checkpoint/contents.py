@@ -73,7 +73,7 @@ def note_backups(contents: Contents, saved: Saved) -> None:
         if WEIGHT in keys:
             restore = functools.partial(_restore, saved, table, keys)
             ledger = tables.session.ledger
-            ledger.backups[table] = Backup(str(saved.path), ledger.steps, restore)
+            ledger.backups[table] = Backup(str(saved.path), ledger.steps, len(keys) > 1, restore)
 
 
 def _restore(saved: Saved, table: int, keys: Mapping[str, Key], editor: Editor) -> None:

@@ -33,6 +33,8 @@ from bireme_worker._tables.layout import PIECE, pieces
 Key = Tuple[str, ...]
 
 _INDEX = ".metadata"
+# In a save's folder. It tells a checkpoint that lost its index from a first save that was cut.
+_DONE = ".save-done"
 _SAVE = re.compile(r"save-[0-9a-f]{12}")
 _NOTES = "bireme"
 _FORMAT = 1
@@ -71,8 +73,6 @@ class Draft:
         with contextlib.suppress(ValueError):
             _remove_unused(self._root)
         self._folder.mkdir()
-        # While the index is in here, the save is unfinished, and not one that lost its index.
-        (self._folder / _INDEX).touch()
 
     def write(self, tensors: Mapping[Key, Source], notes: Mapping[str, Any]) -> None:
         packed = io.BytesIO()
@@ -113,6 +113,7 @@ class Draft:
         _sync(self._folder)
         os.replace(self._folder / _INDEX, self._root / _INDEX)
         _sync(self._root)
+        (self._folder / _DONE).touch()
         if self._root != self._path:
             self._root.rename(self._path)
             _sync(self._path.parent)
@@ -173,11 +174,8 @@ def _remove_unused(root: Path) -> None:
 
 def is_vacant(path: Path) -> bool:
     """Whether no save to `path` has ever been finished."""
-    return not (path.is_file() or (path / _INDEX).exists() or any(map(_is_done, _saves(path))))
-
-
-def _is_done(save: Path) -> bool:
-    return any(save.iterdir()) and not (save / _INDEX).exists()
+    signs = [path / _INDEX, path / _DONE, *(save / _DONE for save in _saves(path))]
+    return not (path.is_file() or any(sign.exists() for sign in signs))
 
 
 def _saves(path: Path) -> Iterator[Path]:
@@ -198,6 +196,8 @@ class Saved:
         _check_not_a_file(path)
         if is_vacant(path):
             raise FileNotFoundError(f"there is no checkpoint at {path}")
+        if (path / _DONE).exists():
+            raise ValueError(f"{path} is only a part of the checkpoint {path.parent}")
         if not (path / _INDEX).exists():  # `cp PATH/*` leaves it behind.
             raise ValueError(f"the checkpoint {path} is damaged: {_INDEX} is missing")
         self.path, self._index = path, _read_index(path)
@@ -235,7 +235,12 @@ class Saved:
         item = plans.ReadItem(kind, index, origin, index, origin, lengths)
         reader: Any = FileSystemReader(self.path)
         reader.set_up_storage_reader(self._index, True)
-        reader.read_data(plans.LoadPlan([item]), target).wait()
+        try:
+            reader.read_data(plans.LoadPlan([item]), target).wait()
+        except (RuntimeError, pickle.UnpicklingError) as error:
+            raise ValueError(
+                f"the checkpoint {self.path} is damaged: {index.fqn}: {error}"
+            ) from None
         return target
 
 

@@ -21,6 +21,7 @@ from bireme_worker._checkpoint.contents import (
     upload,
 )
 from bireme_worker._checkpoint.folder import Key, Saved, Stored, name_of
+from bireme_worker._optimizer import MixedOptimizer
 from bireme_worker._tables.trainer.placing import replace
 from bireme_worker._tables.trainer.remote import RemoteTensor
 from bireme_worker._wording import some
@@ -34,15 +35,33 @@ class _Index(NamedTuple):
 
 
 def load(model: torch.nn.Module, optimizer: Any, path: Path, missing_ok: bool) -> dict[str, Any]:
-    group = _trainers.patient_group()
-    saved, index = _opened(path, missing_ok, group)
-    if index is None:
-        return {}
-    _check(contents_of(model, optimizer), index, path)
+    with contextlib.ExitStack() as stack:
+        for session in sessions(contents_of(model, None)):
+            stack.enter_context(session.waiting.paused())
+        group = _trainers.patient_group()
+        saved, index = _opened(path, missing_ok, group)
+        if index is None:
+            return {}
+        _check(contents_of(model, optimizer), index, path)
+        _make_room(model, optimizer, index)
+        _restore(model, optimizer, index, saved, group)
+    return dict(index.notes["extra"])
+
+
+def _make_room(model: torch.nn.Module, optimizer: Any, index: _Index) -> None:
     for tensor in model.state_dict(keep_vars=True).values():
         if isinstance(tensor, torch.Tensor) and tensor.device == torch.device("meta"):
             empty = torch.empty_like(tensor, device="cpu", requires_grad=False)
-            replace(tensor, torch.nn.Parameter(empty, False) if _is_weight(tensor) else empty)
+            is_weight = isinstance(tensor, torch.nn.Parameter)
+            replace(tensor, torch.nn.Parameter(empty, False) if is_weight else empty)
+    if isinstance(optimizer, MixedOptimizer):
+        names = {key[1] for key in index.tensors if key[0] == "optimizer"}
+        optimizer._make_state_for({it for name, it in model.named_parameters() if name in names})
+
+
+def _restore(
+    model: torch.nn.Module, optimizer: Any, index: _Index, saved: Saved | None, group: Any
+) -> None:
     ours = contents_of(model, optimizer)
     if saved:
         with contextlib.ExitStack() as stack:
@@ -59,11 +78,6 @@ def load(model: torch.nn.Module, optimizer: Any, path: Path, missing_ok: bool) -
     model.load_state_dict({key[1]: value for key, value in values.items() if key[0] == "model"})
     if optimizer is not None:
         _load_optimizer(model, optimizer, values, index)
-    return dict(index.notes["extra"])
-
-
-def _is_weight(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, torch.nn.Parameter)
 
 
 def _opened(path: Path, missing_ok: bool, group: Any) -> tuple[Saved | None, _Index | None]:

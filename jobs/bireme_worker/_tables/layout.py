@@ -17,6 +17,9 @@ PIECE = 32 << 20
 
 # For each server: the positions of its keys among those that were dealt, and their rows there.
 Dealt = Sequence[Tuple[torch.Tensor, torch.Tensor]]
+# Changes to the tables other than steps are *edits*. One is known by how many steps came before
+# it, and by its number since the last of those.
+Edit = Tuple[int, int]
 
 
 class Table(NamedTuple):

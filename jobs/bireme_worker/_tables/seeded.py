@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import torch
 
+from bireme_worker._tables.layout import Edit
+
 # Few enough numbers to stay in the processor's cache.
 _BLOCK = 1 << 15
 # The constants of the SplitMix64 generator, as signed numbers.
@@ -27,9 +29,9 @@ class Fill(NamedTuple):
     seed: int = 0
 
 
-def seed_for(table: str, draw: int) -> int:
+def seed_for(table: str, edit: Edit = (0, 0)) -> int:
     """It follows `torch.manual_seed`, and takes nothing from the script's random numbers."""
-    digest = hashlib.sha256(f"{torch.initial_seed()} {draw} {table}".encode()).digest()
+    digest = hashlib.sha256(f"{torch.initial_seed()} {edit} {table}".encode()).digest()
     return int.from_bytes(digest[:8], "little", signed=True)
 
 

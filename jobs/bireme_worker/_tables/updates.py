@@ -12,6 +12,7 @@ from bireme_worker._tables.layout import WEIGHT
 
 # The one kind of state that has a number for each row, and not for each weight.
 ROW_SUM = "row_sum"
+_REFUSED = {"momentum": " If a scheduler set it, pass cycle_momentum=False.", "weight_decay": ""}
 
 
 class Update(NamedTuple):
@@ -41,11 +42,11 @@ def update_of(optimizer: Optimizer, group: Mapping[str, Any]) -> Update:
             f"pservers cannot run the optimizer {name}. As `sparse`, give mixed_optimizer() "
             "torch.optim's SGD, Adagrad or SparseAdam, or bireme_worker.rowwise_adagrad."
         )
-    for option in ("momentum", "weight_decay"):
+    for option, hint in _REFUSED.items():
         if group.get(option):
             raise ValueError(
                 f"pservers cannot run {name} with {option}={group[option]}, "
-                "which also changes rows that were not looked up."
+                f"which also changes rows that were not looked up.{hint}"
             )
     beta1, beta2 = group["betas"] if name == "SparseAdam" else (0, 0)
     numbers = [group.get(key, 0) for key in ("eps", "lr_decay", "initial_accumulator_value")]

@@ -14,7 +14,9 @@ import ctypes
 import itertools
 import json
 import math
+import os
 import socket
+import weakref
 from datetime import timedelta
 from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
@@ -35,6 +37,7 @@ _FOR_EVER = timedelta(days=3650)
 # A store counts milliseconds in 32 bits.
 _A_DAY = timedelta(days=1)
 _WORD = 8
+_NOTHING = torch.empty(0, dtype=torch.uint8, device="cpu")
 
 
 class LinkLost(ConnectionError):
@@ -78,11 +81,16 @@ def _padded(size: int) -> int:
 class Transfer(NamedTuple):
     """Bytes on their way. Gloo gives up a transfer that nobody holds."""
 
-    work: Any
     packed: torch.Tensor
+    body: Any
+    # An empty message that follows it. When a link breaks, gloo fails the transfers that have not
+    # begun, and leaves one that is half read to wait for ever.
+    end: Any
 
     def wait(self, seconds: float | None = None) -> torch.Tensor:
-        _or_lost(self.work.wait, _FOR_EVER if seconds is None else timedelta(seconds=seconds))
+        limit = _FOR_EVER if seconds is None else timedelta(seconds=seconds)
+        _or_lost(self.end.wait, limit)
+        _or_lost(self.body.wait, limit)
         return self.packed
 
 
@@ -91,16 +99,25 @@ class Link:
 
     def __init__(self, store: Any, number: int, *, is_server: bool) -> None:
         self._peer = int(is_server)
+        _links.add(self)
         own = dist.PrefixStore(f"group/{number}", store)
         with unhurried():
             self._group: Any = _or_lost(dist.ProcessGroupGloo, own, 1 - self._peer, 2, _HANDSHAKE)
 
     def send(self, packed: torch.Tensor) -> Transfer:
-        return Transfer(_or_lost(self._group.send, [packed], self._peer, 0), packed)
+        return self._begin(self._group.send, packed)
 
     def receive(self, room: int) -> Transfer:
-        packed = torch.empty(room, dtype=torch.uint8, device="cpu")
-        return Transfer(_or_lost(self._group.recv, [packed], self._peer, 0), packed)
+        return self._begin(self._group.recv, torch.empty(room, dtype=torch.uint8, device="cpu"))
+
+    def _begin(self, call: Any, packed: torch.Tensor) -> Transfer:
+        return Transfer(packed, *(_or_lost(call, [it], self._peer, 0) for it in (packed, _NOTHING)))
+
+
+# A forked process must never free its parent's links, whose threads it does not have.
+_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_inherited: list[Link] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_links))
 
 
 def _or_lost(call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -127,7 +144,13 @@ class Listener:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
         bound = socket.create_server((host, port), family=family).detach()
         self._store = dist.TCPStore(
-            host, port, is_master=True, wait_for_workers=False, master_listen_fd=bound
+            host,
+            port,
+            is_master=True,
+            wait_for_workers=False,
+            master_listen_fd=bound,
+            # In PyTorch 2.4 only the older kind of store can be handed a socket.
+            use_libuv=torch.__version__ >= "2.13",
         )
 
     def claims(self) -> Iterator[int]:

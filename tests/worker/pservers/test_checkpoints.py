@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 
 import pytest
 import torch
@@ -43,6 +44,25 @@ def test_training_resumes_on_another_number_of_servers_or_none(served, path, kin
     assert load(second, fresh, path) == {"step": 6}
     assert_close(weights_of(second), weights, rtol=0, atol=0)
     assert_close(train(second, fresh, range(6, 9)), train(first, optimizer, range(6, 9)))
+
+
+def test_the_state_of_a_table_that_is_frozen_for_now_goes_to_the_pservers(served, path):
+    _, first = saved(plain := shop(), path)
+    model = served(shop(1)).requires_grad_(False)
+    load(model, optimizer := optimizer_for(model), path)
+    model.requires_grad_(True)
+    assert_close(train(model, optimizer), train(plain, first))
+
+
+def test_the_time_of_a_save_is_no_part_of_a_step(served, path, reported):
+    gc.collect()
+    model = served(shop())
+    _, optimizer = saved(model, path)
+    train(model, optimizer, range(1))
+    del model, optimizer
+    gc.collect()
+    wait = reported("pserver_wait")[-1]
+    assert 0 < wait["waited"] < wait["seconds"]
 
 
 def test_a_load_takes_back_the_steps_since_the_save(served, path):
@@ -156,6 +176,11 @@ def test_a_path_that_holds_no_checkpoint_is_named(path, tmp_path):
     for call in (save, load):
         with pytest.raises(NotADirectoryError, match=r"model\.pt is a file"):
             call(shop(), None, file)
+    saved(shop(), path)
+    with pytest.raises(ValueError, match="only a part of the checkpoint"):
+        load(shop(), None, next(path.glob("save-*")), missing_ok=True)
+    with pytest.raises(ValueError, match="not a URL"):
+        save(shop(), None, "s3://bucket/checkpoint")
     with pytest.raises(TypeError, match="an optimizer or None, not str"):
         save(shop(), "checkpoint", None)
 
@@ -188,9 +213,10 @@ def test_restarted_servers_get_their_rows_back(served, servers, path, reported, 
     found = weights_of(later)["item.weight"]
     assert_close(found[1::2], weights["item.weight"][1::2], rtol=0, atol=0)
     assert_close(found[::2], moved_on["item.weight"][::2], rtol=0, atol=0)
-    [warning] = reported("warning")
-    assert "pserver.1 was restarted" in warning
-    assert "lack 2 steps" in warning
+    lags = (
+        re.search(r"pserver.1 was restarted .* about (\d) steps", it) for it in reported("warning")
+    )
+    assert sorted(lag[1] for lag in lags) == ["0", "2"]
 
     with pytest.raises(RuntimeError, match=r"pserver.1: its rows were lost.*not yet saved user"):
         train(unsaved, optimizer_for(unsaved))

@@ -66,6 +66,14 @@ def test_only_the_first_trainer_needs_to_save_and_to_see_the_checkpoint(ranks):
         assert_close(rank["alone"], unplaced(9))
 
 
+def test_the_first_trainer_may_set_rows_alone_and_all_may_set_them_later(ranks):
+    assert [rank["edits"] for rank in ranks] == [[1, 7], [1, 7]]
+
+
+def test_one_trainers_batch_may_use_nothing_but_tables_in_half_precision(ranks):
+    assert [rank["tables_alone"] for rank in ranks] == [(-1, -0.5)] * 2
+
+
 def test_unlike_tables_and_uneven_steps_are_errors_and_not_hangs(ranks):
     assert "(5 x 2, float32) where trainer.1 has (model) (6 x 2, float32)" in ranks[1]["unlike"]
     assert "trainer.1, which ended after 2 steps" in ranks[0]["uneven"]
@@ -100,7 +108,7 @@ def test_a_pserver_that_is_restarted_alone_lets_the_trainers_go_on(bireme, tmp_p
     assert [replica["attempt"] for replica in result["replicas"]] == [1, 0, 0, 0]
     warning = result["warnings"][-1]
     assert "pserver.0 was restarted with its rows from" in warning
-    assert "lack 3 steps" in warning
+    assert "about 3 steps" in warning
     assert_close(*weights, rtol=0, atol=0)
     assert result["replicas"][0]["shards"][0] == {
         "table": "user",

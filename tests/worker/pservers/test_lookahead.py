@@ -27,6 +27,11 @@ class Fields(nn.Module):
         )
 
 
+class Head(nn.Module):
+    def forward(self, total):
+        return total.cos()
+
+
 def batch(step, size=5):
     ids = torch.randint(ROWS // 2, (size, TABLES), generator=torch.Generator().manual_seed(step))
     return {"ids": ids, "floats": ids.float(), "lists": ids.tolist()}
@@ -77,6 +82,26 @@ def test_a_guess_that_stops_fitting_is_made_anew(served, exchanges):
     assert_close(train(served(copy.deepcopy(plain)), batches), train(plain, batches))
     # One pass finds that out, and the next is watched.
     assert exchanges() == (18 + 2 * TABLES) / 20
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_compiled_model_trains_alike_and_takes_one_exchange(served, exchanges, whole):
+    def model():
+        torch.manual_seed(0)
+        return nn.Sequential(Fields(GUESSED["offsets"]), nn.Tanh(), Head())
+
+    def compiled(module):
+        (module if whole else module[2]).compile(
+            backend=lambda graph, _: graphs.append(graph) or graph
+        )
+        return module
+
+    graphs, batches = [], [{"ids": batch(n, 5 + n // 2)["ids"]} for n in range(5)]
+    assert_close(train(compiled(served(model())), batches), train(model(), batches))
+    assert any("cos" in graph.code for graph in graphs)
+    graphs.clear()
+    torch.compiler.reset()
+    assert exchanges() == 1
 
 
 def test_clipping_takes_a_second_exchange(served, exchanges):

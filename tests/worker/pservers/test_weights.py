@@ -2,8 +2,8 @@
 
 import copy
 import io
-import multiprocessing
 
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -126,7 +126,7 @@ def test_a_copy_of_the_model_and_its_optimizer_is_plain_and_whole(served):
         lambda table: table.weight.data.mul_(2),
         lambda table: table.weight.data[:, 0],
         lambda table: table.weight.detach().cpu().numpy(),
-        lambda table: table.weight.tolist(),
+        lambda table: table.share_memory(),
         lambda table: table.half(),
         lambda table: torch.cat([table.weight, table.weight]),
         lambda table: torch.optim.Adagrad(table.parameters()),
@@ -144,20 +144,58 @@ def test_the_weight_can_be_indexed_and_described(served):
     assert "user" in f"{model.to('cpu').user.weight}"
 
 
-def test_a_forked_process_cannot_use_the_parents_links(served):
-    model, (ours, theirs) = served(shop()), multiprocessing.Pipe()
+@pytest.mark.parametrize(
+    "index",
+    [
+        3,
+        -1,
+        numpy.int64(3),
+        torch.tensor(3),
+        slice(2, 9),
+        (3, slice(None)),
+        [5, -2, 8],
+        torch.tensor([[1, 4], [7, 2]]),
+        torch.arange(53) % 7 == 0,
+    ],
+    ids=str,
+)
+def test_rows_are_read_and_set_by_any_index_as_in_a_plain_table(served, index):
+    found = []
+    for weight in (served(shop(), 3).user.weight, shop().user.weight):
+        (read := 1 * weight[index]).square().sum().backward()
+        weight.data[index] = torch.arange(4.0).double()
+        written = weight.detach().clone()
+        weight.data[index].zero_()  # Which changes the table only if the index gives a view.
+        found.append((read, weight.grad.to_dense(), written, weight.detach().clone()))
+    assert_close(*found)
 
-    def child():
-        with pytest.raises(RuntimeError) as caught:
-            model.user(torch.tensor([1]))
-        theirs.send(str(caught.value))
 
-    process = multiprocessing.get_context("fork").Process(target=child)
-    process.start()
-    process.join()
-    assert ours.poll()
-    assert "forked" in ours.recv()
-    assert_close(model(*batch(0)[0]), shop()(*batch(0)[0]))
+def test_a_plain_model_takes_the_state_of_a_served_one(served):
+    (plain := shop(1)).load_state_dict(served(shop()).state_dict())
+    assert_close(weights_of(plain), weights_of(shop()))
+
+
+def test_a_weight_that_is_replaced_does_not_quietly_train_here(served):
+    model = served(shop())
+    model.load_state_dict(weights_of(shop()), assign=True)
+    with pytest.raises(RuntimeError, match="weight of user was replaced after place"):
+        model(*batch(0)[0])
+
+
+def test_a_plain_optimizer_is_refused_with_advice(served):
+    model = served(shop())
+    with pytest.raises(RuntimeError, match=r"AdamW cannot train the table user.*mixed_optimizer"):
+        train(model, torch.optim.AdamW(model.parameters()))
+
+
+@pytest.mark.parametrize("device", ["pserver", "cpu"])
+def test_a_subclass_built_on_meta_gets_its_own_initialisation(served, reported, device):
+    class Sevens(nn.Embedding):
+        def reset_parameters(self):
+            self.weight.data.fill_(7)
+
+    assert rows_of(served(Sevens(2, 1, device="meta"), rules={"*": device})).tolist() == [[7], [7]]
+    assert reported("warning") == []
 
 
 def test_a_pserver_rule_takes_only_tables_and_leaves_the_rest_to_later_rules(served, reported):
@@ -200,6 +238,7 @@ def tied():
         (tied(), "words", "words cannot go to the pservers: it shares weights with head"),
         (shop(), "top", "matches no table.* user, item, basket and 2 more"),
         (nn.Sequential(nn.Embedding(5, 2, max_norm=1)), "0", "0 cannot go .* max_norm"),
+        (shop().to("meta"), "user", "meta device holds no numbers for top.0.weight"),
         (shop(), "user", "not in a job with that role"),
     ],
 )

@@ -76,6 +76,28 @@ def alone(folder):
     return train(model, optimizer, range(step, 9), RANK, RANKS)
 
 
+def edits():
+    table, optimizer = counter()
+    if RANK == 0:
+        table.weight.data.fill_(1)
+    dist.barrier()
+    seen = [count_once(table, optimizer)]
+    time.sleep(0.2 * (RANK == 0))
+    table.weight.data.fill_(7)
+    return [*seen, count_once(table, optimizer)]
+
+
+def tables_alone():
+    table = nn.Embedding(1, 1, _weight=torch.zeros(1, 1).half(), sparse=True)
+    model = nn.ModuleDict({"table": table, "bias": nn.ParameterList([torch.zeros(1)])})
+    bireme_worker.data_parallel(bireme_worker.place(model))
+    sgd = torch.optim.SGD
+    optimizer = bireme_worker.mixed_optimizer(model, lr=1.0, dense=sgd, sparse=sgd)
+    (table(torch.tensor([0])) + (model.bias[0] if RANK == 0 else 0)).sum().backward()
+    optimizer.step()
+    return table(torch.tensor([0])).item(), model.bias[0].item()
+
+
 def error_of(call):
     try:
         call()
@@ -100,6 +122,7 @@ def everything(folder):
             model, optimizer, rank=RANK, ranks=RANKS, prefetch=prefetch, halves=halves
         )
     found |= {"ahead": run_ahead(), "overflow": overflow(), "alone": alone(folder)}
+    found |= {"edits": edits(), "tables_alone": tables_alone()}
     found["unlike"] = error_of(lambda: bireme_worker.place(nn.Embedding(5 + RANK, 2)))
     found["uneven"] = error_of(uneven)
     return found

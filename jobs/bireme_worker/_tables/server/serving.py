@@ -50,7 +50,7 @@ class Server:
                 guest.listen(listener.accept(number))
         finally:
             with self.lock:
-                guest.on_leave()
+                guest.on_leave(crashed=True)
 
 
 class _Guest:
@@ -89,19 +89,20 @@ class _Guest:
                 answer = Message({"error": f"{type(error).__name__}: {error}"[:_LONGEST_ERROR]})
                 if hasattr(self, "_cohort"):
                     self._cohort.end(answer.fields["error"])
+                    self._server.opened.notify_all()
             # It may hold views of the tables, so it is copied before they can change.
             return pack(answer) if fields["answer"] else None
 
     # From rank 0, on a link of its own.
 
     def on_create(
-        self, *, model: int, tables: list[Any], server: int, servers: int, trainers: int, edits: int
+        self, *, model: int, tables: list[Any], server: int, servers: int, trainers: int, edit: Any
     ) -> None:
         cohorts = self._server.cohorts
         if model in cohorts:
             cohorts[model].end("lost the connection to the first trainer, which was restarted")
-        shard = Shard(Layout([Table(*table) for table in tables], servers), server)
-        self._cohort = cohorts[model] = Cohort(shard, trainers, edits, self._server.lock)
+        self._cohort = cohorts[model] = Cohort(trainers, tuple(edit), self._server.lock)
+        self._cohort.hold(Shard(Layout([Table(*table) for table in tables], servers), server))
 
     def on_open(self, *, failure: str | None) -> None:
         cohort = self._cohort
@@ -120,38 +121,40 @@ class _Guest:
     def on_write(
         self, values: torch.Tensor, *, after: int, table: int, tensor: str, ids: list[int]
     ) -> None:
-        self._cohort.reach(after, 0).part(table, tensor, range(*ids)).copy_(values)
+        self._cohort.reach(after).part(table, tensor, range(*ids)).copy_(values)
+
+    def on_scatter(
+        self, rows: torch.Tensor, values: torch.Tensor, *, after: int, table: int
+    ) -> None:
+        self._cohort.reach(after).scatter(table, rows, values)
 
     def on_fill(self, *, after: int, table: int, tensor: str, ids: list[int], how: Any) -> None:
-        shard, rows = self._cohort.reach(after, 0), range(*ids)
+        shard, rows = self._cohort.reach(after), range(*ids)
         seeded.fill(shard.part(table, tensor, rows), shard.share(rows), seeded.Fill(*how))
 
     def on_reset(self, *, after: int, table: int, state: dict[str, float]) -> None:
-        shard = self._cohort.reach(after, 0)
+        shard = self._cohort.reach(after)
         shard.reset(table, state)
         report_shards([shard.described(table)])
 
     def on_set_steps(self, *, after: int, table: int, steps: int) -> None:
-        self._cohort.reach(after, 0).steps[table] = steps
+        self._cohort.reach(after).steps[table] = steps
 
-    def on_edited(self, *, edits: int) -> None:
-        self._cohort.edited(edits)
+    def on_edited(self, *, edit: Any) -> None:
+        self._cohort.edited(tuple(edit))
 
     def on_clip(self, *, step: int, factor: float) -> None:
         self._cohort.clip(step, factor)
 
     # From every trainer.
 
-    def on_join(self, *, model: int, tables: list[Any], rank: int, member: list[Any]) -> None:
+    def on_join(
+        self, *, model: int, tables: list[Any], rank: int, member: list[Any], lead: int
+    ) -> None:
         newcomer, cohorts = Member(*member), self._server.cohorts
-
-        def has_place() -> bool:
-            """A restarted trainer waits for rank 0 to be restarted too."""
-            if model not in cohorts or not cohorts[model].open:
-                return False
-            return cohorts[model].members.get(rank, newcomer).process == newcomer.process
-
-        if not self._server.opened.wait_for(has_place, PATIENCE):
+        if not self._server.opened.wait_for(
+            lambda: model in cohorts and cohorts[model].has_place_for(rank, newcomer), PATIENCE
+        ):
             raise Refusal(
                 f"deadline exceeded: waited {PATIENCE / 60:.0f} minutes for the first trainer to "
                 "place its model. A trainer cannot be restarted without the others."
@@ -159,38 +162,44 @@ class _Guest:
         cohort = cohorts[model]
         if rank in cohort.members:
             raise Refusal(f"lost the connection to {newcomer.name}, and perhaps its gradients")
-        cohort.join(rank, newcomer)
+        cohort.join(rank, newcomer, lead)
         self._cohort, self._rank = cohort, rank
         _check_same(cohort.shard.layout.tables, [Table(*table) for table in tables], newcomer.name)
 
-    def on_look_up(self, *rows: torch.Tensor, after: int, edits: int) -> Message:
-        return Message({}, self._cohort.reach(after, edits).look_up(rows))
+    def on_look_up(self, *rows: torch.Tensor, after: int, edit: list[int]) -> Message:
+        return Message({}, self._cohort.reach(after, edit).look_up(rows))
 
-    def on_refresh(self, *rows: torch.Tensor, after: int, edits: int) -> Message:
-        return Message({}, list(self._cohort.reach(after, edits).changes(rows)))
+    def on_refresh(self, *rows: torch.Tensor, after: int, edit: list[int]) -> Message:
+        return Message({}, list(self._cohort.reach(after, edit).changes(rows)))
 
-    def on_push(self, *tensors: torch.Tensor, step: int, updates: list[Any], clipped: bool) -> None:
+    def on_push(
+        self, *tensors: torch.Tensor, step: int, updates: list[Any], clipped: bool, edit: Any
+    ) -> None:
         """Rows and then their gradients, for each pool."""
         assert self._rank is not None
         gradients = list(map(Gradient, tensors[::2], tensors[1::2]))
         groups = ((Update(*how), tables) for how, tables in updates)
         by_table = {table: how for how, tables in groups for table in tables}
-        self._cohort.push(self._rank, step, Push(gradients, by_table, clipped))
+        self._cohort.push(self._rank, step, Push(gradients, by_table, clipped, tuple(edit)))
 
     def on_norm(self, *, step: int) -> Message:
         return Message({"squared_norm": self._cohort.squared_norm(step)})
 
     def on_read(
-        self, *, after: int, edits: int, table: int, tensor: str, ids: list[int]
+        self, *, after: int, edit: list[int], table: int, tensor: str, ids: list[int]
     ) -> Message:
-        return Message({}, [self._cohort.reach(after, edits).part(table, tensor, range(*ids))])
+        """No rows, if this is state that rank 0 has yet to set up."""
+        shard = self._cohort.reach(after, edit)
+        return Message(
+            {}, [shard.part(table, tensor, range(*ids))] if shard.has(table, tensor) else []
+        )
 
-    def on_steps(self, *, after: int, edits: int, table: int) -> Message:
-        return Message({"steps": self._cohort.reach(after, edits).steps[table]})
+    def on_steps(self, *, after: int, edit: list[int], table: int) -> Message:
+        return Message({"steps": self._cohort.reach(after, edit).steps[table]})
 
-    def on_leave(self) -> None:
+    def on_leave(self, *, crashed: bool) -> None:
         if self._rank is not None:
-            self._cohort.leave(self._rank)
+            self._cohort.leave(self._rank, crashed=crashed)
 
 
 def _check_same(first: Sequence[Table], other: Sequence[Table], name: str) -> None:

@@ -36,10 +36,16 @@ class Shard:
     def share(self, ids: range) -> range:
         return self.layout.share(ids, self._server)
 
+    def has(self, table: int, tensor: str) -> bool:
+        return tensor == WEIGHT or tensor in self._state[table]
+
     def part(self, table: int, tensor: str, ids: range) -> torch.Tensor:
         """A view of our share of these rows."""
         kept_at = self.layout.kept_at(table, self.share(ids))
         return self._tensors[self.layout.pool_of[table]][tensor][kept_at]
+
+    def scatter(self, table: int, rows: torch.Tensor, values: torch.Tensor) -> None:
+        self._tensors[self.layout.pool_of[table]][WEIGHT].index_copy_(0, rows, values)
 
     def look_up(self, rows: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [held[WEIGHT].index_select(0, its) for held, its in zip(self._tensors, rows)]

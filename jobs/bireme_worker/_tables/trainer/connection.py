@@ -18,7 +18,7 @@ from bireme_worker._tables.wire import PATIENCE, ROOM, Link, LinkLost, Message, 
 
 ENDPOINTS = "BIREME_ENDPOINTS_PSERVER"
 _RETRY_EVERY = 0.05
-_TRIES_BEFORE_TELLING = 400
+_TRIES_BEFORE_TELLING = 200
 # How many messages may be on their way when none of them has an answer.
 _AHEAD = 8
 
@@ -93,39 +93,47 @@ class Channel:
         self._sent: collections.deque[_Sent] = collections.deque()
 
     def ask(self, request: Request) -> Pending:
-        self._unanswered.append(pending := Pending(self, request))
+        pending = Pending(self, request)
         self._guarded(self._post, pending)
         return pending
 
     def flush(self) -> None:
         if self.held:
-            self._guarded(self._send, None)
+            self._guarded(self._send, self._packed(None))
 
     def watch(self) -> Transfer:
         """To wait for it is to wait until the link breaks, or another thread calls `wake`."""
         return self._link.receive(ROOM)
 
     def wake(self) -> None:
-        self._send(Request("wake", {}))
+        self._send(self._packed(Request("wake", {})))
 
     def take_answer(self, seconds: float | None) -> None:
         self._guarded(self._take, seconds)
 
     def _guarded(self, call: Callable[[Any], None], argument: Any) -> None:
+        if self._cancelled.is_set():
+            raise ConnectionAbortedError(f"the connection to {self.address.name} was closed")
         call(argument)
 
     def _post(self, pending: Pending) -> None:
+        # First, so that a request that cannot be packed is owed no answer.
+        packed = self._packed(pending.request)
+        self._unanswered.append(pending)
         pending.number = self._messages
         pending.arriving = self._link.receive(ROOM + pending.request.expects)
-        self._send(pending.request)
+        self._send(packed)
 
-    def _send(self, asked: Request | None) -> None:
-        requests, self.held = [*self.held, *filter(None, [asked])], []
+    def _packed(self, asked: Request | None) -> torch.Tensor:
+        requests = [*self.held, *filter(None, [asked])]
         calls = [(it.do, it.arguments, len(it.tensors)) for it in requests]
         tensors = [tensor for request in requests for tensor in request.tensors]
-        messages = [wire.pack(Message({"calls": calls, "answer": asked is not None}, tensors))]
-        if messages[0].numel() > self._room:
-            self._room = 2 * messages[0].numel()
+        return wire.pack(Message({"calls": calls, "answer": asked is not None}, tensors))
+
+    def _send(self, packed: torch.Tensor) -> None:
+        messages, self.held = [packed], []
+        if packed.numel() > self._room:
+            self._room = 2 * packed.numel()
             messages.insert(0, wire.pack(Message({"room": self._room})))
         self._sent += [_Sent(self._messages, self._link.send(each)) for each in messages]
         self._messages += 1
@@ -146,8 +154,9 @@ class Connection(Channel):
     """A trainer's link. When that breaks, it joins the restarted pserver and asks again."""
 
     def __init__(
-        self, address: Address, cancelled: threading.Event, join: Callable[[], Request]
+        self, address: Address, cancelled: threading.Event, join: Callable[[bool], Request]
     ) -> None:
+        """`join` makes the first request on a link, given whether an earlier link broke."""
         super().__init__(address, cancelled)
         self._join = join
         self.restarts = 0
@@ -158,7 +167,9 @@ class Connection(Channel):
         self._joining.result()  # If we were refused, that is the answer to everything.
         try:
             call(argument)
-        except LinkLost:
+        except (
+            LinkLost
+        ):  # The call need not be repeated: `_joined` asks again for all that is owed.
             self.restarts += 1
             self._dial()
             self._joining = self._joined()
@@ -167,8 +178,8 @@ class Connection(Channel):
         """Only what is owed an answer is sent again. The rest is lost with the pserver's rows."""
         owed, self.held = list(self._unanswered), []
         while True:
-            joining = Pending(self, self._join())
-            self._unanswered = collections.deque([joining, *owed])
+            joining = Pending(self, self._join(self.restarts > 0))
+            self._unanswered.clear()
             try:
                 self._post(joining)
                 self._take(None)

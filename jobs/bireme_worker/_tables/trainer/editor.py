@@ -30,6 +30,17 @@ class Editor:
             for pending in sent:
                 pending.result()
 
+    def scatter(self, table: int, ids: torch.Tensor, values: torch.Tensor) -> None:
+        """Set the weights of these rows, which are in range."""
+        layout = self._layout
+        pool, arguments = layout.pools[layout.pool_of[table]], self._arguments(table)
+        for piece in pieces(range(len(ids)), pool.row_bytes) if self._channels else ():
+            dealt = layout.deal(ids[piece.start : piece.stop] + layout.base[table])
+            part = values[piece.start : piece.stop].to("cpu", pool.dtype)
+            for server, channel in self._channels.items():
+                positions, rows = dealt[server]
+                channel.ask(Request("scatter", arguments, [rows, part[positions]])).result()
+
     def fill(self, table: int, tensor: str, ids: range, how: Fill) -> None:
         self._ask_all("fill", table, tensor=tensor, ids=(ids.start, ids.stop), how=how)
 

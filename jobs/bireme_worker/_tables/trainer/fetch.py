@@ -103,8 +103,8 @@ class Fetch:
 
     def __init__(self, session: Session, lookups: Sequence[Lookup], version: int) -> None:
         self._session, layout = session, session.layout
-        # The rows will have had at least so many steps, and exactly so many edits.
-        self.version, self._edits = version, session.ledger.edits
+        # The rows will have had at least so many steps, and this edit.
+        self.version, self._edit = version, session.ledger.edit
         self._parts = [_part(lookup, layout, session.name) for lookup in lookups]
         by_pool: list[list[_Part]] = [[] for _ in layout.pools]
         self._untaken: dict[int, list[_Part]] = {}
@@ -123,7 +123,7 @@ class Fetch:
             sizes = (
                 len(r) * (pool.row_bytes + _INDEX_BYTES) for r, pool in zip(rows, layout.pools)
             )
-            arguments = {"after": self.version, "edits": self._edits}
+            arguments = {"after": self.version, "edit": self._edit}
             requests.append(Request(do, arguments, rows, sum(sizes)))
         return self._session.ask(requests)
 
@@ -143,9 +143,7 @@ class Fetch:
     @property
     def is_current(self) -> bool:
         ledger = self._session.ledger
-        return (
-            self._edits == ledger.edits and self.version >= ledger.steps - self._session.staleness
-        )
+        return self._edit == ledger.edit and self.version >= ledger.steps - self._session.staleness
 
     def is_for(self, lookups: Sequence[Lookup]) -> bool:
         return len(lookups) == len(self._parts) and all(map(_serves, self._parts, lookups))

@@ -12,7 +12,7 @@ import threading
 from typing import Callable, Mapping, NamedTuple
 
 from bireme_worker._report import warn
-from bireme_worker._tables.layout import Layout
+from bireme_worker._tables.layout import Edit, Layout
 from bireme_worker._tables.trainer.connection import Address, Channel, Request
 from bireme_worker._tables.trainer.editor import Editor
 from bireme_worker._tables.wire import LinkLost
@@ -24,6 +24,7 @@ class Backup(NamedTuple):
     path: str
     # How many steps this trainer had taken by then.
     steps: int
+    has_state: bool
     restore: Callable[[Editor], None]
 
 
@@ -35,8 +36,8 @@ class Ledger:
     layout: Layout
     trainers: int
     steps: int = 0
-    # Changes other than steps. All trainers count them, and rank 0 makes them.
-    edits: int = 0
+    # The last one. All trainers count edits, and rank 0 makes them.
+    edit: Edit = (0, 0)
     # By table: the names and first values of its optimizer's state, and its backup.
     state: dict[int, Mapping[str, float]] = dataclasses.field(default_factory=dict)
     backups: dict[int, Backup] = dataclasses.field(default_factory=dict)
@@ -62,14 +63,14 @@ class Keeper(threading.Thread):
             "server": self._server,
             "servers": ledger.layout.servers,
             "trainers": ledger.trainers,
-            "edits": ledger.edits,
+            "edit": ledger.edit,
         }
         self._channel.ask(Request("create", arguments)).result()
         return self._channel
 
     def run(self) -> None:
         # The training loop meets whatever ends this thread as well, and reports it.
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(ConnectionError, RuntimeError):
             restarted = False
             while True:
                 try:
@@ -109,10 +110,13 @@ class Keeper(threading.Thread):
                 except Exception as error:
                     return f"{lost}, and {backup.path} cannot be read: {error}"
             oldest = min(ledger.backups.values(), key=lambda backup: backup.steps)
-        if behind := ledger.steps - oldest.steps:
-            warn(
-                f"{self._address.name} was restarted with its rows from {oldest.path}, so they "
-                f"lack {behind:,} step{'s' * (behind > 1)} that the other weights have had. To "
-                "resume all weights together, give max_restarts to the job and not to the role."
+            fresh = any(
+                ledger.state.get(n) and not it.has_state for n, it in ledger.backups.items()
             )
+        warn(
+            f"{self._address.name} was restarted with its rows from {oldest.path}"
+            f"{', and with fresh optimizer state' if fresh else ''}. They lack all changes since "
+            f"then, about {ledger.steps - oldest.steps:,} steps, which the other weights keep. To "
+            "resume all weights together, give max_restarts to the job and not to the role."
+        )
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import inspect
@@ -12,7 +11,9 @@ import torch
 
 from bireme_worker._place import Carrier
 from bireme_worker._placement.nested import leaves
+from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.recipe import Recipe, Recorder
+from bireme_worker._tables.trainer.remote import RemoteTensor
 from bireme_worker._tables.trainer.tables import Pass, Tables
 
 # Watching a pass slows it, and some models' ids can never be guessed.
@@ -28,6 +29,7 @@ class _Habit:
     # Passes in a row that had to fetch rows of their own.
     misses: int = 0
 
+    @eager
     def learn(self, done: Pass, recorder: Recorder | None) -> None:
         if recorder:
             self.recipe = recorder.recipe()
@@ -38,28 +40,65 @@ class _Habit:
         self.watch_next = done.missed and not recorder and self.misses % pause == 0
 
 
+@dataclasses.dataclass
+class _Call:
+    """One forward pass of the outermost layer."""
+
+    tables: Tables
+    habit: _Habit
+    state: Pass
+    recorder: Recorder | None
+
+    def run(self, forward: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self.tables.running(self.state):
+            result = (self._watch if self.recorder else _call)(forward, args, kwargs)
+        self.habit.learn(self.state, self.recorder)
+        return result
+
+    @eager
+    def _watch(self, forward: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        assert self.recorder
+        with self.recorder:
+            return forward(*args, **kwargs)
+
+
+def _call(forward: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return forward(*args, **kwargs)
+
+
 class Lookahead:
     """Stands in for the `forward` of a layer that has tables below it."""
 
     def __init__(self, tables: Tables, layer: torch.nn.Module, replaced: Any) -> None:
         self._tables, self._layer = tables, layer
         self.replaced = replaced or functools.partial(type(layer).forward, layer)
+        weight = layer._parameters.get("weight")
+        self._table = weight.region.name if isinstance(weight, RemoteTensor) else None
         self._habits: dict[tuple[bool, int], _Habit] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._tables.in_a_pass:
+        if (begun := self._begin(args, kwargs)) is None:
             return self.replaced(*args, **kwargs)
+        return begun.run(self.replaced, args, kwargs)
+
+    @eager
+    def _begin(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call | None:
+        """None if a layer above this one has done it."""
+        if self._table and type(self._layer._parameters.get("weight")) is not RemoteTensor:
+            raise RuntimeError(
+                f"the weight of {self._table} was replaced after place() had put it on the "
+                "pservers. Replace it before that, or write `layer.weight.data = values`."
+            )
+        if self._tables.in_a_pass or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            return None
         with torch._C.DisableTorchFunction():
             inputs = leaves((args, kwargs), (torch.Tensor,))
             habit = self._habit(inputs)
             fetch = self._tables.fetch(habit.recipe.guess(inputs))
         recorder = Recorder(inputs) if habit.watch_next else None
-        now = Pass(fetch, recorder.saw if recorder else None)
-        with self._tables.running(now), recorder or contextlib.nullcontext():
-            result = self.replaced(*args, **kwargs)
-        habit.learn(now, recorder)
-        return result
+        return _Call(self._tables, habit, Pass(fetch, recorder.saw if recorder else None), recorder)
 
+    @eager
     def prefetch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         with torch._C.DisableTorchFunction():
             inputs = leaves((args, kwargs), (torch.Tensor,))
@@ -88,9 +127,9 @@ def look_ahead(tables: Tables, layer: torch.nn.Module) -> None:
 
 def lookaheads(layer: torch.nn.Module) -> list[Lookahead]:
     """There are several if parts of the model were placed apart. A Carrier may be around them."""
-    # `torch.compile` wraps a model in another.
-    found, forward = [], vars(getattr(layer, "_orig_mod", layer)).get("forward")
+    found, forward = [], vars(layer).get("forward")
     while forward is not None:
-        found += [forward] * isinstance(forward, Lookahead)
+        if isinstance(forward, Lookahead):
+            found.append(forward)
         forward = getattr(forward, "replaced", None)
     return found

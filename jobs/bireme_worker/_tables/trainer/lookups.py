@@ -7,6 +7,7 @@ from typing import Any, Mapping
 import torch
 from torch.nn import functional
 
+from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.fetch import Rows
 from bireme_worker._tables.trainer.tables import Tables
 
@@ -22,6 +23,7 @@ def unsupported(options: Mapping[str, Any]) -> str | None:
     return next(reasons, None)
 
 
+@eager
 def embedding(
     tables: Tables, table: int, ids: torch.Tensor, weight: torch.Tensor, **options: Any
 ) -> torch.Tensor:
@@ -31,6 +33,7 @@ def embedding(
     return values
 
 
+@eager
 def embedding_bag(
     tables: Tables, table: int, ids: torch.Tensor, weight: torch.Tensor, **options: Any
 ) -> torch.Tensor:
@@ -57,6 +60,11 @@ def _look_up(
     name = tables.session.layout.tables[table].name
     if reason := unsupported(options):
         raise ValueError(f"the table {name} is on the pservers, and cannot have {reason}.")
+    if torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        raise RuntimeError(
+            f"the table {name} is on the pservers, so it cannot be traced. Trace a plain model, "
+            "made with copy.deepcopy or bireme_worker.load()."
+        )
     if ids.dtype not in (torch.int64, torch.int32):
         raise TypeError(f"the ids for the table {name} must be int64 or int32, not {ids.dtype}")
     # No mode of the script's, such as a default device, is meant for what we do here.

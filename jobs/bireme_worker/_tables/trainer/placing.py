@@ -11,12 +11,13 @@ from bireme_worker._placement.rules import PlacementError
 from bireme_worker._report import warn
 from bireme_worker._tables import seeded
 from bireme_worker._tables.layout import WEIGHT, Table, name_of
-from bireme_worker._tables.trainer import lookups
+from bireme_worker._tables.trainer import lookups, training
 from bireme_worker._tables.trainer.editor import Editor
 from bireme_worker._tables.trainer.lookahead import look_ahead
 from bireme_worker._tables.trainer.remote import Region, RemoteTensor
 from bireme_worker._tables.trainer.session import Session
 from bireme_worker._tables.trainer.tables import Tables
+from bireme_worker._wording import some
 
 _OLDEST = "2.4"
 
@@ -29,11 +30,32 @@ def place_tables(model: nn.Module, served: Mapping[str, Any], local: Mapping[str
                 f"{name} is on the pservers, and place() cannot bring it back. "
                 "Use bireme_worker.save(), and load() into a new model."
             )
+    tables = {**served, **local}
+    weights = {id(layer.weight) for layer in tables.values()}
+    if empty := [
+        n for n, it in model.named_parameters() if _is_empty(it) and id(it) not in weights
+    ]:
+        raise PlacementError(
+            f"the meta device holds no numbers for {some(empty)}, and place() can make them only "
+            'for embedding tables. Give device="meta" to the tables alone.'
+        )
+    unmade = {name: layer for name, layer in tables.items() if _is_empty(layer.weight)}
     if served:
         _serve(model, served)
-    for name, layer in local.items():
-        if type(layer.weight) is nn.Parameter and layer.weight.device == torch.device("meta"):
+    for name, layer in unmade.items():
+        if _is_empty(layer.weight):
             _make_here(name, layer)
+        if _initialises_itself(layer):
+            layer.reset_parameters()
+
+
+def _is_empty(weight: Any) -> bool:
+    return type(weight) is nn.Parameter and weight.device == torch.device("meta")
+
+
+def _initialises_itself(layer: Any) -> bool:
+    stock = (nn.Embedding.reset_parameters, nn.EmbeddingBag.reset_parameters)
+    return type(layer).reset_parameters not in stock
 
 
 def _serve(model: nn.Module, layers: Mapping[str, Any]) -> None:
@@ -66,6 +88,7 @@ def _serve(model: nn.Module, layers: Mapping[str, Any]) -> None:
         weight = layer.weight
         region = Region(tables, number, WEIGHT, range(len(weight)), fits=not weight.is_meta)
         replace(weight, RemoteTensor(region))
+    training.refuse_plain_optimizers()
     ours = {id(layer.weight) for _, layer in named}
     for layer in model.modules():
         has_forward = "forward" in vars(layer) or type(layer).forward is not nn.Module.forward
@@ -83,10 +106,10 @@ def _make_here(name: str, layer: Any) -> None:
 
 def _first_values(name: str, layer: Any) -> list[tuple[range, seeded.Fill]]:
     """Those that the layer's constructor would have written."""
-    fills = [(range(len(layer.weight)), seeded.Fill(0, 1, seed=seeded.seed_for(name, 0)))]
+    fills = [(range(len(layer.weight)), seeded.Fill(0, 1, seed=seeded.seed_for(name)))]
     if layer.padding_idx is not None:
         fills.append((range(layer.padding_idx, layer.padding_idx + 1), seeded.Fill(0)))
-    if layer.weight._version > len(fills):
+    if layer.weight._version > len(fills) and not _initialises_itself(layer):
         warn(
             f"{name} was initialised on the meta device, which keeps no numbers, so it has "
             "PyTorch's default of normal(0, 1). Initialise it after place() instead."

@@ -13,6 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from bireme_worker._placement.nested import leaves, map_leaves
+from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.fetch import Lookup
 
 # These are cheap, change nothing, and draw no random numbers.
@@ -94,6 +95,7 @@ class Recorder(TorchFunctionMode):
         self._operations: list[_Operation] = []
         self._lookups: list[tuple[Lookup, int | None]] = []
 
+    @eager
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:

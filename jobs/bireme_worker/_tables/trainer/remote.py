@@ -41,7 +41,7 @@ class RemoteTensor(torch.Tensor):
     @staticmethod
     def __new__(cls, region: Region, *, one_row: bool = False) -> RemoteTensor:
         table = region.tables.session.layout.tables[region.table]
-        shape = [len(region.ids)] * (not one_row) + [table.width] * (region.tensor != ROW_SUM)
+        shape = _shape(len(region.ids), region.tensor, table.width)[1 if one_row else 0 :]
         self: RemoteTensor = torch.Tensor._make_wrapper_subclass(
             cls, shape, dtype=dtype_named(table.dtype), device=torch.device("cpu")
         )
@@ -56,6 +56,8 @@ class RemoteTensor(torch.Tensor):
             if func in _LOOKUPS and isinstance(args[1], cls) and args[1]._is_whole:
                 region = args[1].region
                 return _LOOKUPS[func](region.tables, region.table, *args, **kwargs or {})
+            if func is torch.Tensor.copy_ and not isinstance(args[0], cls):
+                return args[0].copy_(args[1].clone())
             return func(*args, **kwargs or {})
 
     @classmethod
@@ -65,14 +67,15 @@ class RemoteTensor(torch.Tensor):
         groups = (each if isinstance(each, (list, tuple)) else [each] for each in args)
         operands = [*(item for group in groups for item in group), *(kwargs or {}).values()]
         self = next(operand for operand in operands if isinstance(operand, cls))
-        raise self._refusal(func.overloadpacket.__name__)
+        raise self._refusal(f"`{func.overloadpacket.__name__}`")
 
     def _refusal(self, operation: str) -> RuntimeError:
-        whole = "Its weight.clone() is a plain copy. " * self.region.fits
+        copied = "weight" if self.region.fits else "weight[start:stop]"
         return RuntimeError(
-            f"the table {self.region.name} is on the pservers, so a trainer cannot run "
-            f"`{operation}` on it. Look rows up by calling the layer. {whole}Train it with "
-            "bireme_worker's data_parallel() and mixed_optimizer(), and store it with save()."
+            f"the table {self.region.name} is on the pservers, so a trainer cannot use {operation} "
+            f"on it. To read it, call the layer or take {copied}.clone(). To set rows, use "
+            "assignment, copy_, fill_, normal_ or uniform_. Convert its type before place(). "
+            "Train it with data_parallel() and mixed_optimizer(), not DDP or a plain optimizer."
         )
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -97,23 +100,50 @@ class RemoteTensor(torch.Tensor):
         self.copy_(values)
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        if isinstance(index, torch.Tensor) and self._is_whole:
-            return functional.embedding(index, self)
-        return self._rows(index)
+        """As in PyTorch, an integer or a slice gives a view, and anything else a copy."""
+        rows = self._indexed(index)
+        if isinstance(rows, torch.Tensor):
+            return functional.embedding(rows, self)
+        view = RemoteTensor(self.region._replace(ids=rows), one_row=_is_integer(_first(index)))
+        if not (self.requires_grad and torch.is_grad_enabled()):
+            return view
+        ids = torch.arange(rows.start, rows.start + len(rows), device="cpu")
+        return functional.embedding(ids.view(view.shape[:-1]), self)
 
-    def _rows(self, index: Any) -> RemoteTensor:
-        if self.dim() == 2 and isinstance(index, int):
-            first = self.region.ids[index]
-            return RemoteTensor(self.region._replace(ids=range(first, first + 1)), one_row=True)
-        if self.dim() == 2 and isinstance(index, slice) and index.step in (None, 1):
-            return RemoteTensor(self.region._replace(ids=self.region.ids[index]))
-        raise self._refusal(f"[{type(index).__name__}]")
+    def _indexed(self, index: Any) -> range | torch.Tensor:
+        first, ids = _first(index), self.region.ids
+        if self.dim() == 2 and _is_integer(first):
+            return range(ids[first], ids[first] + 1)
+        if self.dim() == 2 and isinstance(first, slice) and first.step in (None, 1):
+            return ids[first]
+        if not self._is_whole or isinstance(first, (tuple, slice, type(None), type(...))):
+            raise self._refusal("this kind of indexing")
+        wanted = torch.as_tensor(first, device="cpu")
+        if wanted.dtype == torch.bool and wanted.shape == self.shape[:1]:
+            return wanted.nonzero().view(-1)
+        return torch.where(wanted < 0, wanted + len(ids), wanted)
 
     # Changes. As in `data_parallel`, the first trainer's values are the ones that count.
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        rows = self._rows(index)
-        rows.copy_(values) if isinstance(values, torch.Tensor) else rows.fill_(values)
+        rows = self._indexed(index)
+        if not isinstance(rows, torch.Tensor):
+            view = self.detach()[index]
+            view.copy_(values) if isinstance(values, torch.Tensor) else view.fill_(values)
+            return
+        if rows.dtype not in (torch.int64, torch.int32):
+            raise self._refusal("this kind of indexing")
+        if rows.numel() and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(
+                f"the ids of the table {self.region.name} run from 0 to {len(self) - 1}"
+            )
+        values = (
+            torch.as_tensor(values, dtype=self.dtype).detach().expand(*rows.shape, self.shape[1])
+        )
+        with self.region.tables.session.editing() as editor:
+            editor.scatter(
+                self.region.table, rows.reshape(-1).long(), values.reshape(-1, self.shape[1])
+            )
 
     def copy_(self, other: torch.Tensor, non_blocking: bool = False) -> RemoteTensor:
         tables, table, tensor, ids, _ = self.region
@@ -132,7 +162,7 @@ class RemoteTensor(torch.Tensor):
     def _fill(self, how: Fill) -> RemoteTensor:
         tables, table, tensor, ids, _ = self.region
         with tables.session.editing() as editor:
-            seed = seed_for(self.region.name, tables.session.ledger.edits)
+            seed = seed_for(self.region.name, tables.session.ledger.edit)
             editor.fill(table, tensor, ids, how._replace(seed=seed))
         return self
 
@@ -154,8 +184,7 @@ class RemoteTensor(torch.Tensor):
         """Of a table of any size. The caller sees to it that `rows` are few enough."""
         tables, table, tensor, ids, _ = self.region
         with torch._C.DisableTorchFunction():
-            shape = [len(rows)] + [self.shape[-1]] * (tensor != ROW_SUM)
-            values = torch.empty(shape, dtype=self.dtype)
+            values = torch.empty(_shape(len(rows), tensor, self.shape[-1]), dtype=self.dtype)
             tables.session.read(table, tensor, ids[rows.start : rows.stop], values)
         return values
 
@@ -183,10 +212,28 @@ class RemoteTensor(torch.Tensor):
         return self._plain().__reduce_ex__(protocol)
 
     def numpy(self, *, force: bool = False) -> Any:
-        raise self._refusal("numpy")
+        raise self._refusal("`numpy`")
 
     def tolist(self) -> Any:
-        raise self._refusal("tolist")
+        return self.detach().clone().tolist()
+
+    def share_memory_(self) -> NoReturn:
+        raise self._refusal("`share_memory_`")
+
+
+def _first(index: Any) -> Any:
+    """`rows` from `[rows, :]`."""
+    whole_rows = isinstance(index, tuple) and index[1:] in ((), (slice(None),), (...,))
+    return index[0] if whole_rows and index else index
+
+
+def _is_integer(index: Any) -> bool:
+    """Also NumPy's, and a tensor with no dimensions."""
+    return hasattr(index, "__index__") and not getattr(index, "ndim", 0)
+
+
+def _shape(rows: int, tensor: str, width: int) -> tuple[int, ...]:
+    return (rows,) if tensor == ROW_SUM else (rows, width)
 
 
 _LOOKUPS: dict[Any, Callable[..., torch.Tensor]] = {

@@ -60,15 +60,17 @@ class Tables:
             self._running.now = None
 
     def fetch(self, expected: Sequence[Lookup]) -> Fetch | None:
-        for fetch in self._prefetched:
-            if fetch.is_current and fetch.is_for(expected):
-                self._prefetched.remove(fetch)
-                return fetch
+        with self.session.turn:
+            for fetch in self._prefetched:
+                if fetch.is_current and fetch.is_for(expected):
+                    self._prefetched.remove(fetch)
+                    return fetch
         return self._guessed(expected, steps_ahead=0)
 
     def prefetch(self, expected: Sequence[Lookup]) -> None:
-        if fetch := self._guessed(expected, steps_ahead=1):
-            self._prefetched.append(fetch)
+        with self.session.turn:
+            if fetch := self._guessed(expected, steps_ahead=1):
+                self._prefetched.append(fetch)
 
     def _guessed(self, expected: Sequence[Lookup], steps_ahead: int) -> Fetch | None:
         # If a bad id is more than our guess, the lookup itself raises, from the script's own line.
@@ -78,7 +80,8 @@ class Tables:
 
     def _fetched(self, lookups: Sequence[Lookup], steps_ahead: int = 0) -> Fetch:
         lag = max(0, self.session.staleness - steps_ahead)
-        return Fetch(self.session, lookups, self.session.ledger.steps - lag)
+        with self.session.turn:
+            return Fetch(self.session, lookups, self.session.ledger.steps - lag)
 
     def look_up(self, table: int, weight: torch.Tensor, ids: torch.Tensor, for_bag: bool) -> Rows:
         lookup, now = Lookup(table, weight, ids.to("cpu", torch.int64), for_bag), self._running.now
@@ -93,7 +96,7 @@ class Tables:
         return rows
 
     def push(self, gradients: Mapping[int, tuple[torch.Tensor, Update]], *, clipped: bool) -> None:
-        """Take a step. If it is `clipped`, `squared_norm` and `clip` must follow."""
+        """Take a step. If it is `clipped`, `squared_norm` and `clip` must follow in one turn."""
         session, layout = self.session, self.session.layout
         by_server: list[list[torch.Tensor]] = [[] for _ in range(layout.servers)]
         for pool in layout.pools:
@@ -109,6 +112,7 @@ class Tables:
             "step": step,
             "updates": [*updates.items()],
             "clipped": clipped,
+            "edit": session.ledger.edit,
         }
         requests = [Request("push", arguments, tensors) for tensors in by_server]
         if clipped:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from typing import Any, Callable, Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.remote import RemoteTensor
 from bireme_worker._tables.trainer.tables import Tables
 from bireme_worker._tables.updates import Update, update_of
@@ -40,6 +44,22 @@ def make_optimizer(
     return optimizer
 
 
+@functools.lru_cache(maxsize=None)
+def refuse_plain_optimizers() -> None:
+    """Their own errors would speak of sparse gradients, and advise what cannot work."""
+
+    def check(optimizer: Optimizer, *_: Any) -> None:
+        if not hasattr(optimizer, "_served"):
+            for weight in (it for group in optimizer.param_groups for it in group["params"]):
+                if type(weight) is RemoteTensor and weight.grad is not None:
+                    raise RuntimeError(
+                        f"{type(optimizer).__name__} cannot train the table {weight.region.name}, "
+                        "which is on the pservers. Use bireme_worker.mixed_optimizer()."
+                    )
+
+    register_optimizer_step_pre_hook(check)
+
+
 def served(optimizers: Iterable[Optimizer]) -> list[Served]:
     found = []
     for optimizer in optimizers:
@@ -70,14 +90,23 @@ class ServedOptimizer:
     def __init__(self) -> None:
         self._number = next(_numbers)
 
-    def push(self, tables: Sequence[Served], *, clipped: bool) -> list[Tables]:
+    @contextlib.contextmanager
+    def stepping(self, tables: Sequence[Served], *, clipped: bool) -> Iterator[list[Tables]]:
+        """Yields the models to clip. No other thread may ask for this step before it is sent."""
+        with contextlib.ExitStack() as stack:
+            for model in dict.fromkeys(weight.region.tables for weight, _ in tables):
+                stack.enter_context(model.session.turn)
+            yield self._push(tables, clipped)
+
+    @eager
+    def _push(self, tables: Sequence[Served], clipped: bool) -> list[Tables]:
         """Every model's pservers hear of the step, since other trainers may have gradients."""
         by_model: dict[Tables, dict[int, tuple[torch.Tensor, Update]]] = {}
         with torch._C.DisableTorchFunction():
             for weight, update in tables:
                 gradients = by_model.setdefault(weight.region.tables, {})
                 if weight.requires_grad or weight.grad is not None:
-                    self._claim(weight, update)
+                    self.claim(weight, update)
                 if (gradient := weight.grad) is not None:
                     sparse = gradient if gradient.is_sparse else gradient.to_sparse(1)
                     gradients[weight.region.table] = sparse, update
@@ -85,7 +114,7 @@ class ServedOptimizer:
                 model.push(gradients, clipped=clipped)
         return list(by_model)
 
-    def _claim(self, weight: RemoteTensor, update: Update, *, afresh: bool = False) -> None:
+    def claim(self, weight: RemoteTensor, update: Update, *, afresh: bool = False) -> None:
         """The pservers keep one optimizer's state for a table, and a new one starts afresh."""
         tables, table = weight.region[:2]
         owner = tables.optimizers.get(table, -1)
@@ -105,7 +134,7 @@ class ServedOptimizer:
         for weight, update in tables:
             region = weight.region
             if update.state and (weight.requires_grad or region.table in region.tables.optimizers):
-                self._claim(weight, update)
+                self.claim(weight, update)
                 steps = region.tables.session.steps_of(region.table)
                 step = torch.tensor(float(steps)) if update.optimizer == "Adagrad" else steps
                 tensors = {it: RemoteTensor(region._replace(tensor=it)) for it in update.state}
@@ -119,7 +148,7 @@ class ServedOptimizer:
             )
         if state or region.table in region.tables.optimizers:
             owned = region.tables.optimizers.get(region.table) == self._number
-            self._claim(weight, update, afresh=not (state and owned))
+            self.claim(weight, update, afresh=not (state and owned))
         if state and update.state:
             for name in update.state:
                 RemoteTensor(region._replace(tensor=name)).copy_(state[name])

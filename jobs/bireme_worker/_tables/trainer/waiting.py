@@ -28,12 +28,13 @@ class Waiting:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """A save or a load is no part of a step."""
-        began = time.perf_counter()
+        began, step_began = time.perf_counter(), self._began
         try:
             yield
         finally:
-            if self._began is not None:
-                self._began += time.perf_counter() - began
+            # From where it stood, so that a pause within this one does not count twice.
+            if step_began is not None:
+                self._began = step_began + time.perf_counter() - began
 
     def stepped(self) -> None:
         now, total = time.perf_counter(), self._total
