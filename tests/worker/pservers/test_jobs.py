@@ -90,7 +90,7 @@ def blamed(result):
         ("pserver.1", "job"),
         pytest.param("trainer.0", "job", marks=pytest.mark.long),
         pytest.param("trainer.0", "trainer", marks=pytest.mark.long),
-        ("trainer.1", "trainer"),
+        pytest.param("trainer.1", "trainer", marks=pytest.mark.long),
     ],
 )
 def test_a_killed_replica_resumes_from_the_last_checkpoint(bireme, tmp_path, victim, restarts):

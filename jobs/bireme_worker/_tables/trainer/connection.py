@@ -167,9 +167,8 @@ class Connection(Channel):
         self._joining.result()  # If we were refused, that is the answer to everything.
         try:
             call(argument)
-        except (
-            LinkLost
-        ):  # The call need not be repeated: `_joined` asks again for all that is owed.
+        except LinkLost:
+            # The call need not be repeated: `_joined` asks again for all that is owed.
             self.restarts += 1
             self._dial()
             self._joining = self._joined()

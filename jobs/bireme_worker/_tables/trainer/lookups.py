@@ -7,7 +7,6 @@ from typing import Any, Mapping
 import torch
 from torch.nn import functional
 
-from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.fetch import Rows
 from bireme_worker._tables.trainer.tables import Tables
 
@@ -23,7 +22,6 @@ def unsupported(options: Mapping[str, Any]) -> str | None:
     return next(reasons, None)
 
 
-@eager
 def embedding(
     tables: Tables, table: int, ids: torch.Tensor, weight: torch.Tensor, **options: Any
 ) -> torch.Tensor:
@@ -33,7 +31,6 @@ def embedding(
     return values
 
 
-@eager
 def embedding_bag(
     tables: Tables, table: int, ids: torch.Tensor, weight: torch.Tensor, **options: Any
 ) -> torch.Tensor:

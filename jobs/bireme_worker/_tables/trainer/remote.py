@@ -10,6 +10,8 @@ from torch.nn import functional
 from bireme_worker._tables.layout import WEIGHT, dtype_named
 from bireme_worker._tables.seeded import Fill, seed_for
 from bireme_worker._tables.trainer import lookups
+from bireme_worker._tables.trainer.eager import eager
+from bireme_worker._tables.trainer.indexing import View, picked
 from bireme_worker._tables.trainer.tables import Tables
 from bireme_worker._tables.updates import ROW_SUM
 
@@ -49,6 +51,7 @@ class RemoteTensor(torch.Tensor):
         return self
 
     @classmethod
+    @eager
     def __torch_function__(
         cls, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
@@ -100,50 +103,35 @@ class RemoteTensor(torch.Tensor):
         self.copy_(values)
 
     def __getitem__(self, index: Any) -> torch.Tensor:
-        """As in PyTorch, an integer or a slice gives a view, and anything else a copy."""
-        rows = self._indexed(index)
-        if isinstance(rows, torch.Tensor):
-            return functional.embedding(rows, self)
-        view = RemoteTensor(self.region._replace(ids=rows), one_row=_is_integer(_first(index)))
-        if not (self.requires_grad and torch.is_grad_enabled()):
-            return view
-        ids = torch.arange(rows.start, rows.start + len(rows), device="cpu")
-        return functional.embedding(ids.view(view.shape[:-1]), self)
+        rows = self._picked(index)
+        if isinstance(rows, RemoteTensor):
+            if not (self.requires_grad and torch.is_grad_enabled()):
+                return rows
+            ids = rows.region.ids
+            rows = torch.arange(ids.start, ids.start + len(ids), device="cpu").view(rows.shape[:-1])
+        return functional.embedding(rows, self)
 
-    def _indexed(self, index: Any) -> range | torch.Tensor:
-        first, ids = _first(index), self.region.ids
-        if self.dim() == 2 and _is_integer(first):
-            return range(ids[first], ids[first] + 1)
-        if self.dim() == 2 and isinstance(first, slice) and first.step in (None, 1):
-            return ids[first]
-        if not self._is_whole or isinstance(first, (tuple, slice, type(None), type(...))):
+    def _picked(self, index: Any) -> torch.Tensor:
+        """A view, or ids."""
+        rows = picked(index, self.region.ids) if self.dim() == 2 else None
+        if isinstance(rows, View):
+            return RemoteTensor(self.region._replace(ids=rows.ids), one_row=rows.one_row)
+        if rows is None or not self._is_whole:
             raise self._refusal("this kind of indexing")
-        wanted = torch.as_tensor(first, device="cpu")
-        if wanted.dtype == torch.bool and wanted.shape == self.shape[:1]:
-            return wanted.nonzero().view(-1)
-        return torch.where(wanted < 0, wanted + len(ids), wanted)
+        return rows
 
     # Changes. As in `data_parallel`, the first trainer's values are the ones that count.
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        rows = self._indexed(index)
-        if not isinstance(rows, torch.Tensor):
-            view = self.detach()[index]
-            view.copy_(values) if isinstance(values, torch.Tensor) else view.fill_(values)
+        rows, (count, width) = self._picked(index), self.shape
+        if isinstance(rows, RemoteTensor):
+            rows.copy_(values) if isinstance(values, torch.Tensor) else rows.fill_(values)
             return
-        if rows.dtype not in (torch.int64, torch.int32):
-            raise self._refusal("this kind of indexing")
-        if rows.numel() and not 0 <= rows.min() <= rows.max() < len(self):
-            raise IndexError(
-                f"the ids of the table {self.region.name} run from 0 to {len(self) - 1}"
-            )
-        values = (
-            torch.as_tensor(values, dtype=self.dtype).detach().expand(*rows.shape, self.shape[1])
-        )
+        if rows.numel() and not 0 <= rows.min() <= rows.max() < count:
+            raise IndexError(f"the ids of the table {self.region.name} run from 0 to {count - 1}")
+        values = torch.as_tensor(values, dtype=self.dtype).detach().expand(*rows.shape, width)
         with self.region.tables.session.editing() as editor:
-            editor.scatter(
-                self.region.table, rows.reshape(-1).long(), values.reshape(-1, self.shape[1])
-            )
+            editor.scatter(self.region.table, rows.reshape(-1), values.reshape(-1, width))
 
     def copy_(self, other: torch.Tensor, non_blocking: bool = False) -> RemoteTensor:
         tables, table, tensor, ids, _ = self.region
@@ -219,17 +207,6 @@ class RemoteTensor(torch.Tensor):
 
     def share_memory_(self) -> NoReturn:
         raise self._refusal("`share_memory_`")
-
-
-def _first(index: Any) -> Any:
-    """`rows` from `[rows, :]`."""
-    whole_rows = isinstance(index, tuple) and index[1:] in ((), (slice(None),), (...,))
-    return index[0] if whole_rows and index else index
-
-
-def _is_integer(index: Any) -> bool:
-    """Also NumPy's, and a tensor with no dimensions."""
-    return hasattr(index, "__index__") and not getattr(index, "ndim", 0)
 
 
 def _shape(rows: int, tensor: str, width: int) -> tuple[int, ...]:

@@ -52,6 +52,7 @@ class Session:
             fill(Editor(self.layout, channels, 0))
         for thread in (*self._keepers, self._flusher):
             thread.start()
+        # How many steps another trainer can be ahead of us.
         lead = 0 if ledger.trainers == 1 else 1 + self.staleness
         join = functools.partial(_join, ledger, self.rank, self.name, uuid.uuid4().hex, lead)
         try:
