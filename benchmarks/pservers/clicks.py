@@ -1,13 +1,11 @@
 """The model's sizes and the data, which every contestant shares. It needs only NumPy."""
 
-import os
-
 import numpy as np
 
 SLOTS, VOCABULARY, WIDTH, HIDDEN, BATCH = 26, 40_000, 16, 64, 512
-RATE = float(os.environ.get("RATE", "0.002"))
+RATE = 0.002
 # Steps before the timed ones, the timed ones, and those after them that give the AUC.
-WARM, TIMED, SCORED = 20, int(os.environ.get("STEPS", "800")), 100
+WARM, TIMED, SCORED = 20, 600, 100
 
 
 def batches(rank):

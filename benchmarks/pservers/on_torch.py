@@ -1,6 +1,8 @@
 """The PyTorch contestants. They differ only in where the rows come from.
 
-VARIANT   placed (as the job's `placement` says), prefetch, apart (a table for each slot), or rpc
+VARIANT   placed (as the job's `placement` says), prefetch, apart (a table for each slot), rpc,
+          or alone (trainers that share nothing)
+IDLE_MS   a sleep in each step, which stands for the wait for a GPU (0)
 """
 
 import importlib.util
@@ -17,6 +19,7 @@ from torch import nn
 import bireme_worker
 
 VARIANT = os.environ["VARIANT"]
+IDLE = float(os.environ.get("IDLE_MS", "0")) / 1000
 FIRST_IDS = VOCABULARY * torch.arange(SLOTS)
 
 
@@ -47,7 +50,9 @@ class ClickModel(nn.Module):
 def train(remote=None):
     ids, clicked = map(torch.from_numpy, clicks.batches(int(os.environ["RANK"])))
     torch.manual_seed(0)
-    model = bireme_worker.data_parallel(bireme_worker.place(ClickModel(remote)))
+    model = bireme_worker.place(ClickModel(remote))
+    if VARIANT != "alone":
+        bireme_worker.data_parallel(model)
     optimizer = bireme_worker.mixed_optimizer(model, lr=RATE)
     times, scores = [], []
     for step in range(len(ids)):
@@ -55,6 +60,8 @@ def train(remote=None):
         logits = model(ids[step])
         if VARIANT == "prefetch" and step + 1 < len(ids):
             bireme_worker.prefetch(model, ids[step + 1])
+        if IDLE:
+            time.sleep(IDLE)
         optimizer.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(logits, clicked[step]).backward()
         if remote:

@@ -42,7 +42,7 @@ ROWS = {
     "rpc": job("torch", ON_TORCH, ON_TORCH, "rpc"),
     "local": job("torch", ON_TORCH),
     "apart": served("apart"),
-    "apart-local": job("torch", ON_TORCH, variant="apart"),
+    "alone": job("torch", ON_TORCH, variant="alone"),
 }
 
 

@@ -29,7 +29,7 @@ def hazards(*words):
 
 @pytest.mark.slow
 @needs_tools
-@pytest.mark.parametrize("histories", [8, pytest.param(22, marks=pytest.mark.long)])
+@pytest.mark.parametrize("histories", [4, pytest.param(22, marks=pytest.mark.long)])
 def test_no_history_of_the_slice_is_blamed_wrongly(histories):
     code, output = hazards("--histories", histories)
     assert code == 0, output

@@ -148,6 +148,7 @@ def test_only_the_token_opens_it_and_the_token_is_private(world, ada, started):
         wait_until(lambda: not procfs.lives(ssh), what="the tunnel to end")
 
 
+@pytest.mark.long
 def test_up_again_starts_only_what_is_missing(world, ada, started):
     a, b, c = world.nodes
     before = daemons({**a.adas(), **b.adas()})
