@@ -13,12 +13,13 @@ import torch.distributed as dist
 from bireme_worker import _trainers
 from bireme_worker._optimizer import densified
 from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._threads import unhurried
 
 # Small gradients travel together, in messages of about this many bytes.
 _BUCKET = 32 << 20
 
-# Up to so many trainers send up to so many bytes straight to each other, with a tag of their own.
-_FEW, _LITTLE, _TAG = 4, 256 << 10, 0xB12E
+# Up to so many trainers send up to so many bytes straight to each other.
+_FEW, _LITTLE = 4, 256 << 10
 # What a parameter has for a gradient. The trainers go by the greatest among them.
 _NONE, _SPARSE, _DENSE = range(3)
 
@@ -65,13 +66,19 @@ def synchronize(model: Any, group: Any) -> None:
             dist.broadcast(staged, first, group=host)
             tensor.copy_(staged)
     nccl = _with_backend(group, "nccl") if use_nccl else None
-    _Averager(list(model.parameters()), host, nccl)
+    with unhurried():
+        direct = _new_group(group, "gloo") if len(everyone) <= _FEW and not use_nccl else None
+    _Averager(list(model.parameters()), host, nccl, direct)
 
 
 def _with_backend(group: Any, backend: str) -> Any:
     """A group of the same ranks that speaks `backend`."""
     if backend in str(dist.get_backend(group)):
         return dist.group.WORLD if group is None else group
+    return _new_group(group, backend)
+
+
+def _new_group(group: Any, backend: str) -> Any:
     if group is None:
         return dist.new_group(backend=backend)
     ranks = dist.get_process_group_ranks(group)
@@ -106,13 +113,10 @@ def _check_same(layouts: Sequence[Sequence[str]]) -> None:
 def _total(own: torch.Tensor, group: Any) -> torch.Tensor:
     """Gloo's ring takes several round trips. Few trainers with little to add do better in one."""
     size = group.size()
-    if size > _FEW or own.numel() * own.element_size() > _LITTLE:
-        dist.all_reduce(own, group=group)
-        return own
     peers = [rank for rank in range(size) if rank != group.rank()]
     parts = [torch.empty_like(own) if rank in peers else own for rank in range(size)]
-    transfers = [group.recv([parts[peer]], peer, _TAG) for peer in peers]
-    transfers += [group.send([own], peer, _TAG) for peer in peers]
+    transfers = [group.recv([parts[peer]], peer, 0) for peer in peers]
+    transfers += [group.send([own], peer, 0) for peer in peers]
     for transfer in transfers:
         transfer.wait()
     # In the same order everywhere, so that all get the same bits.
@@ -130,11 +134,12 @@ class _Averager:
     Averaging what is already averaged changes nothing, so gradients may pile up over passes.
     """
 
-    def __init__(self, parameters: Sequence[Any], host: Any, nccl: Any) -> None:
+    def __init__(self, parameters: Sequence[Any], host: Any, nccl: Any, direct: Any) -> None:
         watched = [p for p in parameters if p.is_floating_point() or p.is_complex()]
         self._parameters = [p for p in watched if not isinstance(p, RemoteTensor)]
         self._host = host
         self._nccl = nccl
+        self._direct = direct
         self._size = dist.get_world_size(host)
         self._due = False
         # The kinds of gradient that every trainer had last time, if one message could carry them.
@@ -211,7 +216,10 @@ class _Averager:
             flat /= self._size
         else:
             flat = torch.ones(sum(p.numel() for p in dense) + 1, dtype=dense[0].dtype, device="cpu")
-        flat = _total(flat, self._host)
+        if self._direct is not None and flat.numel() * flat.element_size() <= _LITTLE:
+            flat = _total(flat, self._direct)
+        else:
+            dist.all_reduce(flat, group=self._host)
         if flat[-1]:
             return False
         _copy_back(flat[:-1], [parameter.grad for parameter in dense])

@@ -14,6 +14,9 @@ def unhurried() -> Iterator[None]:
     Gloo's would interrupt the very thread that is sending to them, and spin on any lock that it
     holds. Where there are fewer cores than busy threads, that costs a fifth of the speed. Their
     share of the processor stays the same.
+
+    It is for groups that only send and receive. A thread that is late to let go of a collective's
+    tensors aborts a process that has begun to exit.
     """
     changed = False
     # Other systems lack these calls, and a sandbox may refuse them.

@@ -9,8 +9,6 @@ from typing import Any
 
 import torch.distributed as dist
 
-from bireme_worker._threads import unhurried
-
 
 def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else int(os.environ.get("RANK") or 0)
@@ -42,8 +40,7 @@ def check_known(function: str) -> None:
 def meet() -> bool:
     """Whether there are other trainers. If so, the default process group now exists."""
     if count() > 1 and not dist.is_initialized():
-        with unhurried():
-            dist.init_process_group("gloo")
+        dist.init_process_group("gloo")
     return count() > 1
 
 
