@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -39,9 +41,21 @@ def check_known(function: str) -> None:
 
 def meet() -> bool:
     """Whether there are other trainers. If so, the default process group now exists."""
-    if count() > 1 and not dist.is_initialized():
+    if count() == 1:
+        return False
+    if not dist.is_initialized():
         dist.init_process_group("gloo")
-    return count() > 1
+    atexit.unregister(_let_gloo_finish)
+    atexit.register(_let_gloo_finish)
+    return True
+
+
+def _let_gloo_finish() -> None:
+    """Its threads free a collective's tensors after it has returned, for which they need the GIL.
+
+    PyTorch aborts if Python has begun to shut down by then, and offers no way to wait for them.
+    """
+    time.sleep(0.05)
 
 
 def patient_group() -> Any:
