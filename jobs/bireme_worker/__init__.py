@@ -112,7 +112,7 @@ def data_parallel(model: _Model, group: torch.distributed.ProcessGroup | None = 
 
 def no_sync() -> ContextManager[None]:
     """Let gradients pile up locally. The first `backward()` after the block averages them all."""
-    from bireme_worker._parallel import paused
+    from bireme_worker._averager import paused
 
     return paused()
 

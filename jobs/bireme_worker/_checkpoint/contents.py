@@ -8,7 +8,8 @@ from typing import Any, Iterator, Mapping, NamedTuple
 import torch
 from torch.optim import Optimizer
 
-from bireme_worker._checkpoint.folder import Key, Saved, name_of
+from bireme_worker._checkpoint.folder import Key, name_of
+from bireme_worker._checkpoint.saved import Saved
 from bireme_worker._tables.layout import WEIGHT
 from bireme_worker._tables.trainer.editor import Editor
 from bireme_worker._tables.trainer.keeper import Backup

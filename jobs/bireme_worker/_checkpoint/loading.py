@@ -20,7 +20,8 @@ from bireme_worker._checkpoint.contents import (
     sessions,
     upload,
 )
-from bireme_worker._checkpoint.folder import Key, Saved, Stored, name_of
+from bireme_worker._checkpoint.folder import Key, name_of
+from bireme_worker._checkpoint.saved import Saved, Stored
 from bireme_worker._optimizer import MixedOptimizer
 from bireme_worker._tables.trainer.placing import replace
 from bireme_worker._tables.trainer.remote import RemoteTensor

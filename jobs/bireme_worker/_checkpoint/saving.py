@@ -11,7 +11,8 @@ import torch
 
 from bireme_worker import _trainers
 from bireme_worker._checkpoint.contents import contents_of, note_backups, sessions
-from bireme_worker._checkpoint.folder import Draft, Saved, Source
+from bireme_worker._checkpoint.draft import Draft, Source
+from bireme_worker._checkpoint.saved import Saved
 from bireme_worker._tables.trainer.remote import RemoteTensor
 
 

@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.testing import assert_close
 
 from bireme_worker import load, save
-from bireme_worker._checkpoint import folder
+from bireme_worker._checkpoint import draft
 from bireme_worker._tables import layout
 from bireme_worker._tables.trainer.remote import RemoteTensor
 from worker.pservers.shop import OPTIMIZERS, Shop, optimizer_for, shop, train, weights_of
@@ -21,7 +21,7 @@ from worker.pservers.shop import OPTIMIZERS, Shop, optimizer_for, shop, train, w
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(layout, "PIECE", 1000)
-    monkeypatch.setattr(folder, "PIECE", 4000)
+    monkeypatch.setattr(draft, "PIECE", 4000)
 
 
 @pytest.fixture
@@ -127,7 +127,7 @@ def test_a_save_that_fails_at_any_point_leaves_what_was_there(path, monkeypatch,
         left = iter(range(failures))
         # Nothing is cleaned up, as after SIGKILL.
         with monkeypatch.context() as patch, pytest.raises(StopIteration):
-            patch.setattr(folder.Draft, "discard", lambda _: None)
+            patch.setattr(draft.Draft, "discard", lambda _: None)
             patch.setattr(os, "fsync", lambda fd, left=left: (next(left), sync(fd)))
             save(shop(1), None, path, extra={"new": True})
         extra = load(model := shop(2), None, path, missing_ok=True)
