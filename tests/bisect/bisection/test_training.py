@@ -12,6 +12,7 @@ ENDS = ("--good", "c0", "--bad", "main")
 SMALL = ("--set", "roles.pserver.replicas=1", "--set", "roles.trainer.replicas=1")
 
 
+@pytest.mark.long
 def test_a_planted_loss_regression(bisect, repo, tmp_path):
     template = ROOT / "jobs/bireme_jobs/jobfile/template"
     script = (template / "train.py").read_text()

@@ -45,7 +45,7 @@ def optional(*values):
         pytest.param(1, False, marks=pytest.mark.long),
         optional(1, True),
         optional(2, False),
-        (2, True),
+        pytest.param(2, True, marks=pytest.mark.long),
     ],
 )
 def test_from_zero_and_back(world, version, like_kuberay):

@@ -25,7 +25,7 @@ def only_on(*ages):
 
 
 MIDDLE = pytest.param("middle", marks=pytest.mark.optional)
-oldest_is_long = only_on(pytest.param("oldest", marks=pytest.mark.long), MIDDLE, "newest")
+on_each = only_on("oldest", MIDDLE, "newest")
 
 
 @pytest.fixture(scope="module", params=["oldest", MIDDLE, "newest"])
@@ -84,7 +84,8 @@ def test_a_job_runs_on_two_hosts_and_large_files_go_both_ways(cluster, user):
     wait_until(lambda: not cluster.gateways(), 30)
 
 
-@oldest_is_long
+@on_each
+@pytest.mark.long
 def test_a_bisect_finds_the_commit_and_the_replica_that_fails(cluster, user):
     user.write(job(user, "python train.py"))
     git(user.folder, "init", "-q")
@@ -103,7 +104,8 @@ def test_a_bisect_finds_the_commit_and_the_replica_that_fails(cluster, user):
     assert "bad id" in culprit["after"]["message"]
 
 
-@oldest_is_long
+@on_each
+@pytest.mark.long
 def test_a_detached_run_is_read_and_stopped_and_no_page_shows_its_secret(cluster, user):
     command = "echo $TOKEN | tee $BIREME_OUTPUT/key; echo private-words; sleep 1000"
     address = ["--address", f"{user.address}/#/overview"]

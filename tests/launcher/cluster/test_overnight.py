@@ -141,6 +141,7 @@ def break_link(cluster, user, process, news):
         cluster.laptop.reconnect()
 
 
+@pytest.mark.long
 def test_a_run_goes_on_through_a_lost_link_and_the_command_catches_up(cluster, user):
     process = user.start(job(user, f"echo started; {GO}; echo late | tee $BIREME_OUTPUT/m", 1))
     break_link(cluster, user, process, "The run goes on")
@@ -175,7 +176,8 @@ def test_ctrl_c_without_a_link_returns_and_stops_the_run_once_it_is_back(cluster
     assert user.bireme("stop", result["id"], "--json", code=0).json["ended"]
 
 
-@pytest.mark.parametrize("where", ["laptop", pytest.param("head", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("where", ["laptop", "head"])
 def test_output_that_does_not_fit_is_no_success_until_it_is_fetched(cluster, user, where):
     host = getattr(cluster, where)
     folder = cluster.mount / ("home" if where == "laptop" else ".cache/bireme/host-1/runs")

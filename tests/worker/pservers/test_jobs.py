@@ -102,6 +102,7 @@ def test_a_killed_replica_resumes_from_the_last_checkpoint(bireme, tmp_path, vic
     assert len(list(Path(result["folder"]).glob("output/*/save-*"))) == 1
 
 
+@pytest.mark.long
 def test_a_pserver_that_is_restarted_alone_lets_the_trainers_go_on(bireme, tmp_path):
     result, weights = launch(bireme, tmp_path, ["resuming", "pserver.0"], restarts="pserver")
     assert blamed(result) == ("pserver.0", "SIGKILL")
