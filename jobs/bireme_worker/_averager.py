@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from bireme_worker._optimizer import densified
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import is_remote
 from bireme_worker._threads import unhurried
 
 # Small gradients travel together, in messages of about this many bytes.
@@ -69,7 +69,7 @@ class Averager:
 
     def __init__(self, parameters: Sequence[Any], host: Any, nccl: Any, direct: Any) -> None:
         watched = [p for p in parameters if p.is_floating_point() or p.is_complex()]
-        self._parameters = [p for p in watched if not isinstance(p, RemoteTensor)]
+        self._parameters = [p for p in watched if not is_remote(p)]
         self._host = host
         self._nccl = nccl
         self._direct = direct

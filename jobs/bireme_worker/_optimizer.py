@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from bireme_worker import _scaler
 from bireme_worker._report import warn
 from bireme_worker._tables.trainer import training
-from bireme_worker._tables.trainer.placing import is_remote
+from bireme_worker._tables.trainer.remote import is_remote
 from bireme_worker._tables.trainer.tables import Tables
 from bireme_worker._wording import some
 

@@ -10,7 +10,8 @@ import torch.distributed as dist
 
 from bireme_worker import _trainers
 from bireme_worker._averager import Averager, direct_group
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import is_remote
+from bireme_worker._wording import first_difference
 
 
 def synchronize(model: Any, group: Any) -> None:
@@ -18,7 +19,7 @@ def synchronize(model: Any, group: Any) -> None:
     if not _trainers.meet() or dist.get_world_size(group) == 1:
         return
     # The pservers average the gradients of their own tables.
-    parameters = {n: p for n, p in model.named_parameters() if not isinstance(p, RemoteTensor)}
+    parameters = {n: p for n, p in model.named_parameters() if not is_remote(p)}
     tensors = {**parameters, **dict(model.named_buffers())}
     if any(torch.nn.parameter.is_lazy(tensor) for tensor in tensors.values()):
         raise RuntimeError("data_parallel() needs every weight's shape: run one batch first.")
@@ -74,9 +75,8 @@ def _devices(model: torch.nn.Module) -> list[bool]:
 
 def _check_same(layouts: Sequence[Sequence[str]]) -> None:
     for rank, layout in enumerate(layouts):
-        for ours, theirs in zip([*layouts[0], "nothing more"], [*layout, "nothing more"]):
-            if ours != theirs:
-                raise RuntimeError(
-                    "data_parallel() needs the same model on every trainer, "
-                    f"but rank 0 has {ours} where rank {rank} has {theirs}."
-                )
+        if unlike := first_difference(layouts[0], layout):
+            raise RuntimeError(
+                "data_parallel() needs the same model on every trainer, "
+                f"but rank 0 has {unlike[0]} where rank {rank} has {unlike[1]}."
+            )

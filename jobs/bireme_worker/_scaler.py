@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from bireme_worker import _trainers
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import is_remote
 
 
 @functools.lru_cache(maxsize=None)
@@ -38,7 +38,7 @@ def mend() -> None:
     ) -> Any:
         home = found_inf.device
         parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        served = any(isinstance(p, RemoteTensor) for p in parameters)
+        served = any(is_remote(p) for p in parameters)
         if not served and all(p.device.type == home.type for p in parameters):
             return stock(self, optimizer, inv_scale, found_inf, *args, **kwargs)
         # These copies wait, and leave the scaler only copies to a GPU, which are safe.

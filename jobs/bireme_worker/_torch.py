@@ -49,7 +49,7 @@ class Torch:
     def place_tables(
         self, model: nn.Module, served: Mapping[str, Any], local: Mapping[str, Any]
     ) -> None:
-        placing.place_tables(model, served, local)
+        placing.place_tables(model, served, local, self.has_forward)
 
     def size(self, tensor: torch.Tensor) -> tuple[int, int]:
         elements = 0 if is_lazy(tensor) else tensor.numel()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 import torch
 from torch.optim import Optimizer
@@ -13,7 +14,7 @@ from bireme_worker._checkpoint.saved import Saved
 from bireme_worker._tables.layout import WEIGHT
 from bireme_worker._tables.trainer.editor import Editor
 from bireme_worker._tables.trainer.keeper import Backup
-from bireme_worker._tables.trainer.remote import Region, RemoteTensor
+from bireme_worker._tables.trainer.remote import Region, is_remote
 from bireme_worker._tables.trainer.session import Session
 
 
@@ -57,15 +58,34 @@ def parameter_names(model: torch.nn.Module, optimizer: Optimizer) -> list[str]:
 
 
 def regions(contents: Contents) -> Iterator[tuple[Key, Region]]:
-    return ((k, it.region) for k, it in contents.tensors.items() if isinstance(it, RemoteTensor))
+    return ((k, it.region) for k, it in contents.tensors.items() if is_remote(it))
 
 
 def sessions(contents: Contents) -> list[Session]:
     return list({region.tables.session: None for _, region in regions(contents)})
 
 
-def note_backups(contents: Contents, saved: Saved) -> None:
-    """From now on a restarted pserver gets its rows from `saved`. Hold the backups' locks."""
+@contextlib.contextmanager
+def between_steps(contents: Contents) -> Iterator[None]:
+    """The time in here is no part of a step."""
+    with contextlib.ExitStack() as stack:
+        for session in sessions(contents):
+            stack.enter_context(session.waiting.paused())
+        yield
+
+
+def replace_backups(contents: Contents, commit: Callable[[], Saved]) -> None:
+    """From now on a restarted pserver gets its rows from what `commit` returns.
+
+    None is restored meanwhile, since `commit` may delete the files of the last backup.
+    """
+    with contextlib.ExitStack() as stack:
+        for session in sessions(contents):
+            stack.enter_context(session.ledger.backups_lock)
+        _note_backups(contents, commit())
+
+
+def _note_backups(contents: Contents, saved: Saved) -> None:
     by_table: dict[tuple[Any, int], dict[str, Key]] = {}
     for key, region in regions(contents):
         if name_of(key) in saved.tensors:

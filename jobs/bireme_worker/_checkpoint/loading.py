@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple
@@ -14,17 +13,17 @@ from bireme_worker import _trainers
 from bireme_worker._checkpoint import folder
 from bireme_worker._checkpoint.contents import (
     Contents,
+    between_steps,
     contents_of,
-    note_backups,
     parameter_names,
-    sessions,
+    replace_backups,
     upload,
 )
 from bireme_worker._checkpoint.folder import Key, name_of
 from bireme_worker._checkpoint.saved import Saved, Stored
 from bireme_worker._optimizer import MixedOptimizer
 from bireme_worker._tables.trainer.placing import replace
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import is_remote
 from bireme_worker._wording import some
 
 
@@ -36,9 +35,8 @@ class _Index(NamedTuple):
 
 
 def load(model: torch.nn.Module, optimizer: Any, path: Path, missing_ok: bool) -> dict[str, Any]:
-    with contextlib.ExitStack() as stack:
-        for session in sessions(contents_of(model, None)):
-            stack.enter_context(session.waiting.paused())
+    # Without the optimizer, whose state costs an exchange.
+    with between_steps(contents_of(model, None)):
         group = _trainers.patient_group()
         saved, index = _opened(path, missing_ok, group)
         if index is None:
@@ -63,12 +61,9 @@ def _make_room(model: torch.nn.Module, optimizer: Any, index: _Index) -> None:
 def _restore(
     model: torch.nn.Module, optimizer: Any, index: _Index, saved: Saved | None, group: Any
 ) -> None:
-    ours = contents_of(model, optimizer)
+    ours = contents_of(model, optimizer)  # Anew, with what room was made for.
     if saved:
-        with contextlib.ExitStack() as stack:
-            for session in sessions(ours):
-                stack.enter_context(session.ledger.backups_lock)
-            note_backups(ours, saved)
+        replace_backups(ours, lambda: saved)
     wanted = ("model",) if optimizer is None else ("model", "optimizer")
     values = {key: value for key, value in index.notes["others"].items() if key[0] in wanted}
     with torch.no_grad():
@@ -136,7 +131,7 @@ def _unlike_optimizers(ours: Contents, notes: Mapping[str, Any]) -> str | None:
 def _filled(
     tensor: torch.Tensor | None, key: Key, stored: Stored, saved: Saved | None, group: Any
 ) -> torch.Tensor:
-    if isinstance(tensor, RemoteTensor):
+    if is_remote(tensor):
         region = tensor.region
         with region.tables.session.editing() as editor:
             if saved:

@@ -10,10 +10,10 @@ from typing import Any, Mapping
 import torch
 
 from bireme_worker import _trainers
-from bireme_worker._checkpoint.contents import contents_of, note_backups, sessions
+from bireme_worker._checkpoint.contents import between_steps, contents_of, replace_backups, sessions
 from bireme_worker._checkpoint.draft import Draft, Source
 from bireme_worker._checkpoint.saved import Saved
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import is_remote
 
 
 def save(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[str, Any]) -> None:
@@ -32,9 +32,7 @@ def _saved(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[st
         for key, tensor in contents.tensors.items()
     }
     notes = {**contents._asdict(), "tensors": list(sources), "extra": dict(extra)}
-    with contextlib.ExitStack() as stack:
-        for session in involved:
-            stack.enter_context(session.waiting.paused())
+    with between_steps(contents):
         draft = Draft(path)
         with contextlib.ExitStack() as unless_whole:
             unless_whole.callback(draft.discard)
@@ -42,16 +40,17 @@ def _saved(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[st
             if restarts != [session.restarts for session in involved]:
                 return False
             unless_whole.pop_all()
-        for session in involved:
-            stack.enter_context(session.ledger.backups_lock)
-        draft.commit()
-        if involved:
-            note_backups(contents, Saved(path))
+        replace_backups(contents, functools.partial(_committed, draft, path))
     return True
 
 
+def _committed(draft: Draft, path: Path) -> Saved:
+    draft.commit()
+    return Saved(path)
+
+
 def _read(tensor: torch.Tensor, rows: range) -> torch.Tensor:
-    if isinstance(tensor, RemoteTensor):
+    if is_remote(tensor):
         return tensor.read(rows)
     part = tensor[rows.start : rows.stop] if tensor.dim() else tensor
     # A view would be stored with all that it is a view of.

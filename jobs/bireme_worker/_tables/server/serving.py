@@ -26,6 +26,7 @@ from bireme_worker._tables.wire import (
     pack,
     unpack,
 )
+from bireme_worker._wording import first_difference
 
 _Tensors = Sequence[torch.Tensor]
 _DONE = Message({})
@@ -164,7 +165,11 @@ class _Guest:
             raise Refusal(f"lost the connection to {newcomer.name}, and perhaps its gradients")
         cohort.join(rank, newcomer, lead)
         self._cohort, self._rank = cohort, rank
-        _check_same(cohort.shard.layout.tables, [Table(*table) for table in tables], newcomer.name)
+        if unlike := first_difference(cohort.shard.layout.tables, [Table(*it) for it in tables]):
+            raise Refusal(
+                f"every trainer must have the same tables, but the first has {unlike[0]} "
+                f"where {newcomer.name} has {unlike[1]}."
+            )
 
     def on_look_up(self, *rows: torch.Tensor, after: int, edit: list[int]) -> Message:
         return Message({}, self._cohort.reach(after, edit).look_up(rows))
@@ -200,12 +205,3 @@ class _Guest:
     def on_leave(self, *, crashed: bool) -> None:
         if self._rank is not None:
             self._cohort.leave(self._rank, crashed=crashed)
-
-
-def _check_same(first: Sequence[Table], other: Sequence[Table], name: str) -> None:
-    for ours, theirs in zip([*first, "no more"], [*other, "no more"]):
-        if ours != theirs:
-            raise Refusal(
-                f"every trainer must have the same tables, but the first has {ours} "
-                f"where {name} has {theirs}."
-            )

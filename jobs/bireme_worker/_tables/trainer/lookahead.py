@@ -13,7 +13,7 @@ from bireme_worker._place import Carrier
 from bireme_worker._placement.nested import leaves
 from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.recipe import Recipe, Recorder
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import is_remote
 from bireme_worker._tables.trainer.tables import Pass, Tables
 
 # Watching a pass slows it, and some models' ids can never be guessed.
@@ -73,7 +73,7 @@ class Lookahead:
         self._tables, self._layer = tables, layer
         self.replaced = replaced or functools.partial(type(layer).forward, layer)
         weight = layer._parameters.get("weight")
-        self._table = weight.region.name if isinstance(weight, RemoteTensor) else None
+        self._table = weight.region.name if is_remote(weight) else None
         self._habits: dict[tuple[bool, int], _Habit] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +84,7 @@ class Lookahead:
     @eager
     def _begin(self, args: Sequence[Any], kwargs: dict[str, Any]) -> _Call | None:
         """None if a layer above this one has done it."""
-        if self._table and type(self._layer._parameters.get("weight")) is not RemoteTensor:
+        if self._table and not is_remote(self._layer._parameters.get("weight")):
             raise RuntimeError(
                 f"the weight of {self._table} was replaced after place() had put it on the "
                 "pservers. Replace it before that, or write `layer.weight.data = values`."

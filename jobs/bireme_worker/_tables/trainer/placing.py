@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Callable, Iterable, Mapping
 
 import torch
 from torch import nn
@@ -14,7 +14,7 @@ from bireme_worker._tables.layout import WEIGHT, Table, name_of
 from bireme_worker._tables.trainer import lookups, training
 from bireme_worker._tables.trainer.editor import Editor
 from bireme_worker._tables.trainer.lookahead import look_ahead
-from bireme_worker._tables.trainer.remote import Region, RemoteTensor
+from bireme_worker._tables.trainer.remote import Region, RemoteTensor, is_remote
 from bireme_worker._tables.trainer.session import Session
 from bireme_worker._tables.trainer.tables import Tables
 from bireme_worker._wording import some
@@ -22,7 +22,12 @@ from bireme_worker._wording import some
 _OLDEST = "2.4"
 
 
-def place_tables(model: nn.Module, served: Mapping[str, Any], local: Mapping[str, Any]) -> None:
+def place_tables(
+    model: nn.Module,
+    served: Mapping[str, Any],
+    local: Mapping[str, Any],
+    has_forward: Callable[[nn.Module], bool],
+) -> None:
     """`served` and `local` are the model's embeddings, by name."""
     for name, layer in local.items():
         if is_remote(layer.weight):
@@ -41,7 +46,7 @@ def place_tables(model: nn.Module, served: Mapping[str, Any], local: Mapping[str
         )
     unmade = {name: layer for name, layer in tables.items() if _is_empty(layer.weight)}
     if served:
-        _serve(model, served)
+        _serve(served, filter(has_forward, model.modules()))
     for name, layer in unmade.items():
         if _is_empty(layer.weight):
             _make_here(name, layer)
@@ -58,8 +63,8 @@ def _initialises_itself(layer: Any) -> bool:
     return type(layer).reset_parameters not in stock
 
 
-def _serve(model: nn.Module, layers: Mapping[str, Any]) -> None:
-    """Each layer keeps its `weight`, which becomes a RemoteTensor."""
+def _serve(layers: Mapping[str, Any], callers: Iterable[nn.Module]) -> None:
+    """Each layer keeps its `weight`, which becomes a RemoteTensor. `callers` may look them up."""
     if torch.__version__ < _OLDEST:
         raise PlacementError(f"pservers need PyTorch {_OLDEST} or later, not {torch.__version__}.")
     for name, layer in layers.items():
@@ -90,10 +95,9 @@ def _serve(model: nn.Module, layers: Mapping[str, Any]) -> None:
         replace(weight, RemoteTensor(region))
     training.refuse_plain_optimizers()
     ours = {id(layer.weight) for _, layer in named}
-    for layer in model.modules():
-        has_forward = "forward" in vars(layer) or type(layer).forward is not nn.Module.forward
-        if has_forward and any(id(weight) in ours for weight in layer.parameters()):
-            look_ahead(tables, layer)
+    for caller in callers:
+        if any(id(weight) in ours for weight in caller.parameters()):
+            look_ahead(tables, caller)
 
 
 def _make_here(name: str, layer: Any) -> None:
@@ -115,10 +119,6 @@ def _first_values(name: str, layer: Any) -> list[tuple[range, seeded.Fill]]:
             "PyTorch's default of normal(0, 1). Initialise it after place() instead."
         )
     return fills
-
-
-def is_remote(tensor: Any) -> bool:
-    return isinstance(tensor, RemoteTensor)
 
 
 def replace(old: torch.Tensor, new: torch.Tensor) -> None:

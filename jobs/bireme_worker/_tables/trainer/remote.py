@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, NoReturn, Sequence
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple, NoReturn, Sequence
 
 import torch
 from torch.nn import functional
@@ -14,6 +14,9 @@ from bireme_worker._tables.trainer.eager import eager
 from bireme_worker._tables.trainer.indexing import View, picked
 from bireme_worker._tables.trainer.tables import Tables
 from bireme_worker._tables.updates import ROW_SUM
+
+if TYPE_CHECKING:
+    from typing import TypeGuard
 
 
 class Region(NamedTuple):
@@ -207,6 +210,10 @@ class RemoteTensor(torch.Tensor):
 
     def share_memory_(self) -> NoReturn:
         raise self._refusal("`share_memory_`")
+
+
+def is_remote(tensor: Any) -> TypeGuard[RemoteTensor]:
+    return isinstance(tensor, RemoteTensor)
 
 
 def _shape(rows: int, tensor: str, width: int) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from bireme_worker._tables.trainer.eager import eager
-from bireme_worker._tables.trainer.remote import RemoteTensor
+from bireme_worker._tables.trainer.remote import RemoteTensor, is_remote
 from bireme_worker._tables.trainer.tables import Tables
 from bireme_worker._tables.updates import Update, update_of
 
@@ -31,7 +31,7 @@ def make_optimizer(
 ) -> Optimizer:
     """Adagrad allocates its state when it is made, so it is shown one row in place of a table."""
     shown = [
-        torch.nn.Parameter(torch.zeros(1, it.shape[1])) if isinstance(it, RemoteTensor) else it
+        torch.nn.Parameter(torch.zeros(1, it.shape[1])) if is_remote(it) else it
         for it in parameters
     ]
     real = dict(zip(shown, parameters))
@@ -51,7 +51,7 @@ def refuse_plain_optimizers() -> None:
     def check(optimizer: Optimizer, *_: Any) -> None:
         if not hasattr(optimizer, "_served"):
             for weight in (it for group in optimizer.param_groups for it in group["params"]):
-                if type(weight) is RemoteTensor and weight.grad is not None:
+                if is_remote(weight) and weight.grad is not None:
                     raise RuntimeError(
                         f"{type(optimizer).__name__} cannot train the table {weight.region.name}, "
                         "which is on the pservers. Use bireme_worker.mixed_optimizer()."
@@ -64,7 +64,7 @@ def served(optimizers: Iterable[Optimizer]) -> list[Served]:
     found = []
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            if weights := [it for it in group["params"] if type(it) is RemoteTensor]:
+            if weights := [it for it in group["params"] if is_remote(it)]:
                 update = update_of(optimizer, group)
                 found += [Served(weight, update) for weight in weights]
     return found
@@ -73,7 +73,7 @@ def served(optimizers: Iterable[Optimizer]) -> list[Served]:
 def step_here(optimizer: Optimizer) -> None:
     """Step the parameters that are not on pservers."""
     everything = [group["params"] for group in optimizer.param_groups]
-    local = [[it for it in its if type(it) is not RemoteTensor] for its in everything]
+    local = [[it for it in its if not is_remote(it)] for its in everything]
     if any(local):
         try:
             for group, its in zip(optimizer.param_groups, local):
