@@ -139,20 +139,22 @@ class MixedOptimizer(Optimizer):
             with torch.enable_grad():
                 loss = closure()
         tables, clipped = training.served(self._parts.values()), self._max_grad_norm is not None
-        with torch.no_grad(), self._served.stepping(tables, clipped=clipped) as models:
-            gradients = [
-                _conformed(parameter, group["gradients"] == "sparse")
-                for group in self.param_groups
-                for parameter in group["params"]
-                if not is_remote(parameter) and parameter.grad is not None
-            ]
-            if self._max_grad_norm is not None and (gradients or models):
-                _clip(gradients, models, self._max_grad_norm)
-        for part in self._parts.values():
-            if tables:
-                training.step_here(part)
-            else:
-                part.step()
+        # With our own weights' step inside, so that no save sees the tables a step ahead of them.
+        with self._served.stepping(tables, clipped=clipped) as models:
+            with torch.no_grad():
+                gradients = [
+                    _conformed(parameter, group["gradients"] == "sparse")
+                    for group in self.param_groups
+                    for parameter in group["params"]
+                    if not is_remote(parameter) and parameter.grad is not None
+                ]
+                if self._max_grad_norm is not None and (gradients or models):
+                    _clip(gradients, models, self._max_grad_norm)
+            for part in self._parts.values():
+                if tables:
+                    training.step_here(part)
+                else:
+                    part.step()
         return loss
 
 

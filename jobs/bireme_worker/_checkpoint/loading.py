@@ -21,6 +21,7 @@ from bireme_worker._checkpoint.contents import (
 )
 from bireme_worker._checkpoint.folder import Key, name_of
 from bireme_worker._checkpoint.saved import Saved, Stored
+from bireme_worker._checkpoint.undisturbed import undisturbed
 from bireme_worker._optimizer import MixedOptimizer
 from bireme_worker._tables.trainer.placing import replace
 from bireme_worker._tables.trainer.remote import is_remote
@@ -36,7 +37,7 @@ class _Index(NamedTuple):
 
 def load(model: torch.nn.Module, optimizer: Any, path: Path, missing_ok: bool) -> dict[str, Any]:
     # Without the optimizer, whose state costs an exchange.
-    with between_steps(contents_of(model, None)):
+    with undisturbed("load"), between_steps(contents_of(model, None)):
         group = _trainers.patient_group()
         saved, index = _opened(path, missing_ok, group)
         if index is None:

@@ -13,11 +13,17 @@ from bireme_worker import _trainers
 from bireme_worker._checkpoint.contents import between_steps, contents_of, replace_backups, sessions
 from bireme_worker._checkpoint.draft import Draft, Source
 from bireme_worker._checkpoint.saved import Saved
+from bireme_worker._checkpoint.undisturbed import undisturbed
 from bireme_worker._tables.trainer.remote import is_remote
 
 
 def save(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[str, Any]) -> None:
-    if _trainers.rank() == 0:
+    if _trainers.rank() != 0:
+        return
+    weights = contents_of(model, None)
+    with undisturbed("save"), between_steps(weights), contextlib.ExitStack() as stack:
+        for session in sessions(weights):
+            stack.enter_context(session.standing_still())
         while not _saved(model, optimizer, path, extra):
             continue
 
@@ -32,15 +38,14 @@ def _saved(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[st
         for key, tensor in contents.tensors.items()
     }
     notes = {**contents._asdict(), "tensors": list(sources), "extra": dict(extra)}
-    with between_steps(contents):
-        draft = Draft(path)
-        with contextlib.ExitStack() as unless_whole:
-            unless_whole.callback(draft.discard)
-            draft.write(sources, notes)
-            if restarts != [session.restarts for session in involved]:
-                return False
-            unless_whole.pop_all()
-        replace_backups(contents, functools.partial(_committed, draft, path))
+    draft = Draft(path)
+    with contextlib.ExitStack() as unless_whole:
+        unless_whole.callback(draft.discard)
+        draft.write(sources, notes)
+        if restarts != [session.restarts for session in involved]:
+            return False
+        unless_whole.pop_all()
+    replace_backups(contents, functools.partial(_committed, draft, path))
     return True
 
 

@@ -1,8 +1,7 @@
-"""Signals, threads, forks and deaths at the worst moments. None may leave a trainer hanging."""
+"""Threads, forks and deaths at the worst moments. None may leave a trainer hanging."""
 
 import gc
 import multiprocessing
-import signal
 import threading
 
 import pytest
@@ -10,38 +9,10 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from bireme_worker import load, save
 from bireme_worker._tables import wire
-from bireme_worker._tables.trainer.connection import Channel
 from support.cli import wait_until
 from worker.pservers.servers import HOST
 from worker.pservers.shop import batch, optimizer_for, shop, train, weights_of
-
-
-@pytest.mark.parametrize("limit", [None, 0.05])
-@pytest.mark.parametrize("method", ["_send", "_take"])
-@pytest.mark.parametrize("calls", range(4))
-def test_a_script_can_save_after_an_interrupt_at_any_point(
-    served, tmp_path, monkeypatch, limit, method, calls
-):
-    model = served(shop())
-    train(model, optimizer := optimizer_for(model, "adam", limit), range(3))
-    stock, left = getattr(Channel, method), [calls]
-
-    def interrupted(channel, argument):
-        if threading.current_thread() is threading.main_thread():
-            left[0] -= 1
-            if left == [-1]:
-                signal.raise_signal(signal.SIGINT)
-        stock(channel, argument)
-
-    monkeypatch.setattr(Channel, method, interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        train(model, optimizer)
-    save(model, optimizer, tmp_path / "checkpoint")
-    load(plain := shop(1), its := optimizer_for(plain, "adam", limit), tmp_path / "checkpoint")
-    assert_close(train(model, optimizer), train(plain, its))
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_another_thread_may_look_rows_up_in_the_middle_of_a_step(served):

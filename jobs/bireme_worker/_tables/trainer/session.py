@@ -87,9 +87,19 @@ class Session:
             while not self.ledger.closed.wait(_LINGER):
                 earlier, steps = steps, self.ledger.steps
                 if steps == earlier and any(it.held for it in self._connections):
-                    with self.turn:
-                        for connection in self._connections:
-                            connection.flush()
+                    self._flush()
+
+    def _flush(self) -> None:
+        with self.turn:
+            for connection in self._connections:
+                connection.flush()
+
+    @contextlib.contextmanager
+    def standing_still(self) -> Iterator[None]:
+        """No thread of ours takes a step meanwhile, so the pservers apply none."""
+        with self.turn:
+            self._flush()  # The thread that would do it needs the turn.
+            yield
 
     def answers(self, sent: Sequence[Pending]) -> list[Message]:
         """The time that this takes counts as a step's wait."""

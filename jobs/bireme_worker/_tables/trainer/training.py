@@ -102,7 +102,7 @@ class ServedOptimizer:
     def _push(self, tables: Sequence[Served], clipped: bool) -> list[Tables]:
         """Every model's pservers hear of the step, since other trainers may have gradients."""
         by_model: dict[Tables, dict[int, tuple[torch.Tensor, Update]]] = {}
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), torch.no_grad():
             for weight, update in tables:
                 gradients = by_model.setdefault(weight.region.tables, {})
                 if weight.requires_grad or weight.grad is not None:

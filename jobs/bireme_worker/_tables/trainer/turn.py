@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import os
-import signal
 import threading
-from typing import Any
 
-# Those on which scripts stop or save.
-_SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
+from bireme_worker import _signals
 
 
 class Turn:
     """A re-entrant lock. While the main thread holds it, Python's signal handlers wait.
 
     A KeyboardInterrupt between two requests, or a handler that saves, would leave the pservers
-    with half a step. A second signal does not wait, so that a script can still be stopped.
+    with half a step.
     """
 
     def __init__(self) -> None:
-        self._lock, self._pid, self._depth = threading.RLock(), os.getpid(), 0
-        self._handlers: dict[int, Any] = {}
-        self._caught: list[tuple[int, Any]] = []
+        self._lock, self._pid = threading.RLock(), os.getpid()
 
     @property
     def is_inherited(self) -> bool:
@@ -33,35 +28,13 @@ class Turn:
                 "a table on pservers can be used only in the process that placed it, "
                 "and not in a forked one such as a DataLoader's worker."
             )
-        self._lock.acquire()
-        self._depth += 1
+        _signals.held.__enter__()
         try:
-            if self._depth == 1 and threading.current_thread() is threading.main_thread():
-                for number in (getattr(signal, name) for name in _SIGNALS):
-                    if callable(handler := signal.getsignal(number)):
-                        self._handlers[number] = handler
-                        signal.signal(number, self._hold_back)
-        except BaseException:  # from a handler that we had not yet replaced
-            self.__exit__()
+            self._lock.acquire()
+        except BaseException:  # from a signal that came twice
+            _signals.held.__exit__()
             raise
 
-    def _hold_back(self, number: int, frame: Any) -> None:
-        if self._caught:
-            self._handlers[number](number, frame)
-        else:
-            self._caught.append((number, frame))
-
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if self._depth:
-            self._lock.release()
-            return
-        handlers, caught = self._handlers, self._caught
-        try:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-        finally:
-            self._handlers, self._caught = {}, []
-            self._lock.release()
-        for number, frame in caught:
-            handlers[number](number, frame)
+        self._lock.release()
+        _signals.held.__exit__()
