@@ -132,6 +132,8 @@ class Controller:
         for warning in review.of_stopping(attempt.endings, done=attempt.done):
             context.warn(warning)
         if verdict.reason == "stopped":
+            for warning in review.of_handlers(attempt.endings):
+                context.warn(warning)
             return "stopped"
         # A log that could not be kept is a failure; a node that went after its work is not.
         all_ended = attempt.done and attempt.endings.ended.keys() == attempt.endings.logs.keys()

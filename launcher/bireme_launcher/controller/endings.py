@@ -20,6 +20,8 @@ class Endings:
         self.frozen: dict[str, None] = {}
         self.killed: dict[str, events.Killed] = {}
         self.cut: dict[str, events.Cut] = {}
+        # Those that had a handler for our SIGTERM.
+        self.handled: dict[str, None] = {}
 
     def began(self, name: str, log: str) -> None:
         self.logs[name] = str(self._folder / log)
@@ -37,6 +39,7 @@ class Endings:
             case events.Cut():
                 self.cut[event.name] = event
             case events.Exited() if event.name in self.logs:
+                self.handled |= {event.name: None} if event.handled else {}
                 role, _, index = event.name.rpartition(".")
                 self.ended[event.name] = Ending(
                     role,

@@ -80,6 +80,22 @@ def of_stopping(endings: Endings, *, done: bool) -> Iterator[str]:
         yield f"{_some(deaf)} ignored SIGTERM and was killed. It had no file half written."
 
 
+def of_handlers(endings: Endings) -> Iterator[str]:
+    """For a run that was stopped: the replicas that caught SIGTERM, and did not end well."""
+    faults: dict[str, list[str]] = {}
+    for name in endings.handled:
+        if killed := endings.killed.get(name):
+            fault = f"was killed {killed.seconds:.0f} s later. Give it longer with `stop_grace`."
+            faults.setdefault(fault, []).append(name)
+        elif _worth_reading(endings.ended[name]):
+            from bireme_jobs.failures.blame import on_the_way_out
+
+            if failure := on_the_way_out(endings.ended[name]):
+                faults.setdefault(f"failed: {_first_line(failure)}", []).append(name)
+    for fault, names in list(faults.items())[:3]:
+        yield f"{_some(names)} may not have saved. It caught SIGTERM, and {fault}"
+
+
 def of_expectations(job: JobSpec, result: RunResult) -> Diagnosis:
     # A resumed run may have nothing left to do but exit.
     for metric, value in result.metrics.items():
@@ -138,7 +154,7 @@ def _hidden_crashes(result: RunResult, folder: Path) -> Iterator[str]:
             from bireme_jobs.failures.blame import last_words
 
             if failure := last_words(str(folder / replica.log)):
-                crashed.setdefault(failure.message.partition("\n")[0], []).append(replica.name)
+                crashed.setdefault(_first_line(failure), []).append(replica.name)
     for message, names in list(crashed.items())[:3]:
         yield (
             f"{_some(names)} exited 0, but the log ends in a crash: {message}. A pipe "
@@ -149,6 +165,10 @@ def _hidden_crashes(result: RunResult, folder: Path) -> Iterator[str]:
 def _mentions_a_crash(log: Path) -> bool:
     end = tail(log, _END_OF_A_LOG)
     return "Traceback (most recent call last)" in end or "Fatal Python error" in end
+
+
+def _first_line(failure: Failure) -> str:
+    return failure.message.partition("\n")[0]
 
 
 def _some(names: Sequence[str]) -> str:

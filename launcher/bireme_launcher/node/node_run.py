@@ -251,9 +251,8 @@ class NodeRun(Service):
                 return events.Dumping(name, told["size"], told["frozen"])
             case "exited":
                 code, signal_name = _ending(told["status"])
-                peak, use, child = self._replicas.exited(name, code)
-                peak, when = max(told["peak"], peak), told["time"]
-                return events.Exited(name, code, signal_name, peak, use, None, child, time=when)
+                exited = events.Exited(name, code, signal_name, told["peak"], time=told["time"])
+                return self._replicas.exited(exited)
             case "unstarted":
                 error = OSError(told["errno"], f"cannot start {name}: {told['reason']}")
                 return events.Fault.of(classify(error), self._node)

@@ -16,7 +16,6 @@ from bireme_launcher.node.gpu_usage import GpuMonitor
 from bireme_launcher.node.observation import NewFiles, Observation
 from bireme_launcher.node.processes import Processes
 from bireme_launcher.protocol.calls import in_thread
-from bireme_launcher.result import GpuUse
 from bireme_launcher.store import events
 
 _LOOK = 0.02
@@ -36,6 +35,7 @@ class _Replica:
     exited: bool = False
     farewell: Farewell | None = None
     lost_child: LostChild | None = None
+    handled: bool = False
 
 
 class Replicas:
@@ -99,6 +99,8 @@ class Replicas:
             for name, look in self._look(living, new_files).items():
                 now, farewell = time.monotonic(), leaving[name][1]
                 due.setdefault(action := farewell.step(now, look), []).append(name)
+                if action == "terminate":
+                    leaving[name][0].handled = any(map(procfs.handles_sigterm, living[name]))
                 if action == "kill":
                     handled = any(map(procfs.handles_sigterm, living[name]))
                     self._tell(events.Killed(name, now - (farewell.terminated_at or now), handled))
@@ -133,15 +135,20 @@ class Replicas:
                 self._tell(events.Warned(why))
         return dict.fromkeys(families, Look())
 
-    def exited(self, name: str, code: int) -> tuple[int, tuple[GpuUse, ...], LostChild | None]:
-        """Its peak memory and GPU use, and the child that it had lost."""
-        if (replica := self._all.get(name)) is None:  # a setup
-            return 0, (), None
+    def exited(self, event: events.Exited) -> events.Exited:
+        """The event, with what we saw of the replica."""
+        if (replica := self._all.get(event.name)) is None:  # a setup
+            return event
         replica.exited = True
         if replica.farewell:
-            self._tell_cut(name, replica.farewell, code)
-        use = self._monitor.summary().get(name, ()) if replica.gpus else ()
-        return replica.peak, use, replica.lost_child
+            self._tell_cut(event.name, replica.farewell, event.exit_code)
+        return replace(
+            event,
+            peak_memory=max(event.peak_memory, replica.peak),
+            gpu_use=self._monitor.summary().get(event.name, ()) if replica.gpus else (),
+            lost_child=replica.lost_child,
+            handled=replica.handled,
+        )
 
     def _tell_cut(self, name: str, farewell: Farewell, code: int) -> None:
         if (cut := farewell.cut(code)) or farewell.doubtful:

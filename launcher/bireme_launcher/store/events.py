@@ -174,6 +174,8 @@ class Exited(Event, tag="exited"):
     step: int | None = None
     # The program below it that had ended before we stopped it, leaving only its wrapper.
     lost_child: LostChild | None = None
+    # It had a handler for the SIGTERM that we sent it.
+    handled: bool = False
 
 
 class Fault(Event, tag="fault"):

@@ -1,5 +1,8 @@
 """ "Succeeded" means that the work is safe: how services are stopped, with real processes."""
 
+import re
+import signal
+import sys
 import textwrap
 from pathlib import Path
 
@@ -129,6 +132,34 @@ def test_a_service_that_fails_as_it_stops_fails_the_run(
 )
 def test_an_ordinary_stop_stays_quiet(bireme, tmp_path, server):
     assert run(bireme, tmp_path, server, 0)["warnings"] == []
+
+
+def test_a_stop_names_the_handlers_that_may_not_have_saved(bireme, tmp_path):
+    handlers = {
+        "saves": "lambda *_: sys.exit(shard().close())",
+        "leaves": "lambda *_: sys.exit(143)",
+        "unwinds": "signal.default_int_handler",
+        "dies": "signal.SIG_DFL",
+        "fails": "lambda *_: open(out + '/no/shard', 'w')",
+        "hangs": "lambda *_: time.sleep(1000)",
+    }
+    roles = {
+        name: {"command": [sys.executable, "-c", f"{PRELUDE}on_sigterm({handler}); serve()"]}
+        for name, handler in handlers.items()
+    }
+    roles["hangs"]["stop_grace"] = "0.3s"
+    process = bireme.start("run", write_job(tmp_path, {"roles": roles, "stop_grace": "1m"}))
+    for _ in roles:
+        assert any("serving" in line for line in process.stdout)
+    process.send_signal(signal.SIGINT)
+    said = "".join(bireme.finish(process, code=130).output.split())
+    assert sorted(
+        re.findall(r"(hangs|fails|saves|leaves|unwinds|dies)\.0maynothavesaved", said)
+    ) == [
+        "fails",
+        "hangs",
+    ]
+    assert "SIGTERM,andfailed:FileNotFoundError" in said
 
 
 def test_a_role_outlasts_those_that_depend_on_it(bireme, tmp_path):
