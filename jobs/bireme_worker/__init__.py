@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, ContextManager, Iterable, Mapping, TypeVar
 
+from bireme_worker._checkpoint.undisturbed import undisturbed
 from bireme_worker._placement.rules import PlacementError
 from bireme_worker._report import log_metric
 
@@ -184,9 +185,10 @@ def save(
     checked = _for_a_checkpoint("save", model, optimizer, path)
     if not isinstance(extra or {}, Mapping):
         raise TypeError(f"extra must be a dictionary, not {type(extra).__name__}")
-    from bireme_worker._checkpoint import saving
+    with undisturbed("save"):
+        from bireme_worker._checkpoint import saving
 
-    saving.save(*checked, extra or {})
+        saving.save(*checked, extra or {})
 
 
 def load(
@@ -203,9 +205,10 @@ def load(
         done = load(model, optimizer, f"{output}/checkpoint", missing_ok=True).get("step", 0)
     """
     checked = _for_a_checkpoint("load", model, optimizer, path)
-    from bireme_worker._checkpoint import loading
+    with undisturbed("load"):
+        from bireme_worker._checkpoint import loading
 
-    return loading.load(*checked, missing_ok)
+        return loading.load(*checked, missing_ok)
 
 
 def _for_a_checkpoint(

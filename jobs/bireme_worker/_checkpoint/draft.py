@@ -77,7 +77,7 @@ class Draft:
         writer: Any = FileSystemWriter(self._folder)
         writer.set_up_storage_writer(True)
         results = [
-            [self._from_root(result) for result in writer.write_data(plan, planner).wait()]
+            [self._from_root(result) for result in _written(writer, plan, planner)]
             for plan in writer.prepare_global_plan([plans.SavePlan(items) for items in files])
         ]
         nesting = {NOTES: (NOTES,), **{name_of(key): key for key in tensors}}
@@ -102,6 +102,16 @@ class Draft:
 
     def discard(self) -> None:
         shutil.rmtree(self._folder if self._root == self._path else self._root, ignore_errors=True)
+
+
+def _written(writer: Any, plan: Any, planner: _Sources) -> Any:
+    try:
+        return writer.write_data(plan, planner).wait()
+    except RuntimeError as error:
+        # `torch.save` hides a full disk behind a complaint about its position in the file.
+        if isinstance(error.__context__, OSError) and error.__context__.errno:
+            raise error.__context__ from None
+        raise
 
 
 def _items(name: str, source: Source) -> Iterator[Any]:

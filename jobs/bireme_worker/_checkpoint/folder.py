@@ -17,6 +17,8 @@ from typing import Any, Iterator, Tuple
 
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 
+from bireme_worker._wording import some
+
 # The parts of a name, as in ("model", "tower.0.weight").
 Key = Tuple[str, ...]
 
@@ -45,6 +47,12 @@ def is_vacant(path: Path) -> bool:
     """Whether no save to `path` has ever been finished."""
     signs = [path / INDEX, path / DONE, *(save / DONE for save in saves(path))]
     return not (path.is_file() or any(sign.exists() for sign in signs))
+
+
+def hint_at_inner(path: Path) -> str:
+    """For one who names the folder that their checkpoints are in. Empty if it has none."""
+    names = sorted(done.parents[1].name for done in path.glob(f"*/save-*/{DONE}"))
+    return f"There are checkpoints inside it: {some(names)}." if names else ""
 
 
 def saves(path: Path) -> Iterator[Path]:

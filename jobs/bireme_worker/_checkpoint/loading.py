@@ -21,8 +21,8 @@ from bireme_worker._checkpoint.contents import (
 )
 from bireme_worker._checkpoint.folder import Key, name_of
 from bireme_worker._checkpoint.saved import Saved, Stored
-from bireme_worker._checkpoint.undisturbed import undisturbed
 from bireme_worker._optimizer import MixedOptimizer
+from bireme_worker._report import warn
 from bireme_worker._tables.trainer.placing import replace
 from bireme_worker._tables.trainer.remote import is_remote
 from bireme_worker._wording import some
@@ -37,7 +37,7 @@ class _Index(NamedTuple):
 
 def load(model: torch.nn.Module, optimizer: Any, path: Path, missing_ok: bool) -> dict[str, Any]:
     # Without the optimizer, whose state costs an exchange.
-    with undisturbed("load"), between_steps(contents_of(model, None)):
+    with between_steps(contents_of(model, None)):
         group = _trainers.patient_group()
         saved, index = _opened(path, missing_ok, group)
         if index is None:
@@ -81,7 +81,10 @@ def _opened(path: Path, missing_ok: bool, group: Any) -> tuple[Saved | None, _In
     saved = None
     found: _Index | Exception | None = None
     try:
-        if _trainers.rank() == 0 and not (missing_ok and folder.is_vacant(path)):
+        if _trainers.rank() == 0 and missing_ok and folder.is_vacant(path):
+            if hint := folder.hint_at_inner(path):
+                warn(f"load() found no checkpoint at {path}, so nothing was loaded. {hint}")
+        elif _trainers.rank() == 0:
             saved = Saved(path)
             notes = saved.notes()
             found = _Index({key: saved.tensors[name_of(key)] for key in notes["tensors"]}, notes)

@@ -18,6 +18,7 @@ from bireme_worker._checkpoint.folder import (
     INDEX,
     NOTES,
     check_not_a_file,
+    hint_at_inner,
     is_vacant,
     read_index,
     rows_of,
@@ -37,7 +38,9 @@ class Saved:
     def __init__(self, path: Path) -> None:
         check_not_a_file(path)
         if is_vacant(path):
-            raise FileNotFoundError(f"there is no checkpoint at {path}")
+            raise FileNotFoundError(
+                f"there is no checkpoint at {path}. {hint_at_inner(path)}".strip()
+            )
         if (path / DONE).exists():
             raise ValueError(f"{path} is only a part of the checkpoint {path.parent}")
         if not (path / INDEX).exists():  # `cp PATH/*` leaves it behind.

@@ -13,7 +13,6 @@ from bireme_worker import _trainers
 from bireme_worker._checkpoint.contents import between_steps, contents_of, replace_backups, sessions
 from bireme_worker._checkpoint.draft import Draft, Source
 from bireme_worker._checkpoint.saved import Saved
-from bireme_worker._checkpoint.undisturbed import undisturbed
 from bireme_worker._tables.trainer.remote import is_remote
 
 
@@ -21,7 +20,7 @@ def save(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[str,
     if _trainers.rank() != 0:
         return
     weights = contents_of(model, None)
-    with undisturbed("save"), between_steps(weights), contextlib.ExitStack() as stack:
+    with between_steps(weights), contextlib.ExitStack() as stack:
         for session in sessions(weights):
             stack.enter_context(session.standing_still())
         while not _saved(model, optimizer, path, extra):

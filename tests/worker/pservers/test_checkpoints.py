@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import resource
 
 import pytest
 import torch
@@ -183,6 +184,33 @@ def test_a_path_that_holds_no_checkpoint_is_named(path, tmp_path):
         save(shop(), None, "s3://bucket/checkpoint")
     with pytest.raises(TypeError, match="an optimizer or None, not str"):
         save(shop(), "checkpoint", None)
+
+
+def test_the_folder_that_holds_numbered_checkpoints_is_not_quietly_taken_for_empty(path, reported):
+    assert load(shop(), None, path, missing_ok=True) == {}
+    assert reported("warning") == []
+    for step in (10, 20):
+        save(shop(), None, path / f"step-{step}")
+    with pytest.raises(FileNotFoundError, match="inside it: step-10, step-20"):
+        load(shop(), None, path)
+    assert load(shop(), None, path, missing_ok=True) == {}
+    [warning] = reported("warning")
+    assert "inside it: step-10, step-20" in warning
+
+
+def test_a_save_that_has_no_room_raises_the_systems_error_and_keeps_the_last(path, monkeypatch):
+    monkeypatch.setattr(layout, "PIECE", 1 << 20)
+    save(small := nn.Linear(2, 2), None, path)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            save(nn.Linear(500, 500), None, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    load(other := nn.Linear(2, 2), None, path)
+    assert_close(other.state_dict(), small.state_dict())
+    assert len(list(path.glob("save-*"))) == 1
 
 
 def test_restarted_servers_get_their_rows_back(served, servers, path, reported, monkeypatch):

@@ -8,13 +8,12 @@ import torch
 from torch.testing import assert_close
 
 from support import ROOT
-from support.cli import write_job
+from support.cli import wait_until, write_job
 from worker.pservers.shop import optimizer_for, shop, train
 from worker.pservers.trainer import CASES
 
 
-def launch(bireme, folder, script, servers=2, restarts=None, code=0):
-    """The run's JSON, and what each trainer saved."""
+def job_file(folder, script, servers=2, restarts=None):
     roles = {
         "pserver": {
             "replicas": servers,
@@ -30,7 +29,12 @@ def launch(bireme, folder, script, servers=2, restarts=None, code=0):
     job = {"framework": "torch", "roles": roles}
     if restarts:
         roles.get(restarts, job)["max_restarts"] = 1
-    result = bireme.run(write_job(folder, job), code=code)
+    return write_job(folder, job)
+
+
+def launch(bireme, folder, script, **options):
+    """The run's JSON, and what each trainer saved."""
+    result = bireme.run(job_file(folder, script, **options))
     return result, [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
@@ -100,6 +104,16 @@ def test_a_killed_replica_resumes_from_the_last_checkpoint(bireme, tmp_path, vic
     for rank in weights:
         assert_close(rank, unplaced(9))
     assert len(list(Path(result["folder"]).glob("output/*/save-*"))) == 1
+
+
+@pytest.mark.long
+def test_a_job_that_is_stopped_saves_and_resumes_as_if_it_had_not_been(bireme, tmp_path):
+    identity = bireme.run(job_file(tmp_path, ["stopping"]), "-d")["id"]
+    wait_until(lambda: "did step 2" in bireme("logs", identity).stdout, 120)
+    assert bireme("stop", identity, "--json", code=0).json["warnings"] == []
+    bireme("resume", identity, code=0)
+    steps, weights = torch.load(tmp_path / "0.pt")
+    assert_close(weights, unplaced(steps))
 
 
 @pytest.mark.long

@@ -146,6 +146,24 @@ def resuming(folder, victim):
     return weights_of(model)
 
 
+def stopping(folder):
+    """As docs/how-to/pservers.md has it. The first attempt goes on until it is stopped."""
+    model = placed()
+    optimizer, path = optimizer_for(model), Path(os.environ["BIREME_OUTPUT"]) / "checkpoint"
+    told = torch.zeros(1)
+    signal.signal(signal.SIGTERM, lambda *_: told.fill_(1))
+    start = bireme_worker.load(model, optimizer, path, missing_ok=True).get("step", 0)
+    for step in range(start, start + 3) if start else itertools.count():
+        train(model, optimizer, [step], RANK, RANKS)
+        print("did step", step, flush=True)
+        dist.all_reduce(stop := told.clone())
+        if stop:
+            bireme_worker.save(model, optimizer, path, extra={"step": step + 1})
+            dist.barrier()
+            sys.exit(143)
+    return step + 1, weights_of(model)
+
+
 def first_time(folder):
     marker = folder / "struck"
     return not marker.exists() and marker.touch() is None
