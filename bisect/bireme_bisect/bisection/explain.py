@@ -285,6 +285,13 @@ class Explainer:
 
     def _contradiction(self) -> tuple[str, str]:
         first, *rest = (self._short(self._space.name(p)) for p in self._state.points or (-1,))
+        if len(rest) == 2:
+            return (
+                f"{first} and {rest[0]} behave like the {self._new} end, but {rest[1]}, where "
+                "their branches part, does not. So each branch has a cause of its own, as after "
+                "a cherry-pick.",
+                f"Bisect each branch, with {first} and then {rest[0]} as the {self._new} end.",
+            )
         if self._options.mode in ("default", "metric"):
             return (
                 f"{first} behaves like the {self._new} end on every repeat, and the later "

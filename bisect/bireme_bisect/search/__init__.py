@@ -17,7 +17,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from bireme_bisect.search import cutting, parts
+from bireme_bisect.search import cutting, forks, parts
 from bireme_bisect.search.bayesian import BayesianSearch
 from bireme_bisect.search.binary import BinarySearch
 from bireme_bisect.search.cells import Subspace
@@ -156,20 +156,33 @@ class Search:
         return due or (state.outcome is None and self._method.matters(point))
 
     def _current(self) -> tuple[SearchState, list[int], list[int]]:
-        """The state, and the points to run before it stands: unrun parents, and whole runs.
+        """The state, and the points to run before it stands: unrun parents, and any in doubt.
 
         Another branch may have cleared a parent only because it hides or mends the change.
         """
         if self._cached is None:
-            state = self._method.state()
+            state, disputed = self._borne_out(self._method.state())
             named = state.changes if state.outcome is Outcome.FOUND else ()
             unrun = {parent for change in named for parent in self.space.parents(change.point)}
             unrun.difference_update(observation.point for observation in self._standing)
             parents = sorted(filter(self._testability.testable, unrun))
-            unconfirmed = self._unconfirmed(state)
+            unconfirmed = self._unconfirmed(state) or disputed
             due = len({*parents, *unconfirmed})
             self._cached = unfinished(state, (), due) if due else state, parents, unconfirmed
         return self._cached
+
+    def _borne_out(self, state: SearchState) -> tuple[SearchState, list[int]]:
+        """The state, unless the culprit's own runs refute it, and the points that would tell."""
+        method, testable = self._method, self._testability.testable
+        if not isinstance(method, BayesianSearch) or state.outcome is not Outcome.FOUND:
+            return state, []
+        [change] = state.changes
+        fork = testable(change.point) and forks.in_doubt(self.space, self._standing, change)
+        if not fork:
+            return state, []
+        if fork.refuted:
+            return method.given_up(Reason.CONTRADICTION, (*fork.branches, fork.point)), []
+        return state, list(filter(testable, fork.to_run))[:1] or [fork.point]
 
     def _unconfirmed(self, state: SearchState) -> list[int]:
         """The points on whose passing the outcome rests, and whose whole runs do not show it yet.

@@ -100,7 +100,11 @@ class Reason(StrEnum):
     OLD_END_CHANGED = "old_end_changed"
     """Not reproduced: one of several old ends (a merge base, say) behaves like the new end."""
     CONTRADICTION = "contradiction"
-    """Inconclusive: results, trusted or borne out by repeats, that no single change explains."""
+    """Inconclusive: results, trusted or borne out by repeats, that no single change explains.
+
+    Its points have the change and then lack it. If there are three, two branches have it, and the
+    point at which they part does not.
+    """
     UNTESTABLE = "untestable"
     """Inconclusive: nothing is left that can be run."""
     UNTESTED_OLD_END = "untested_old_end"

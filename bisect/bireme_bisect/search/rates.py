@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -168,3 +169,12 @@ def rates(
     log_prior[0, : len(changed)] = np.log(changed)
     log_prior[1, len(changed) :] = np.log(same_weight)
     return Rates(old, new, log_prior, high)
+
+
+def as_many(count: int, runs: int, other_count: int, other_runs: int) -> float:
+    """Fisher's exact test: the chance of `count` or more, were the two rates the same."""
+    total = count + other_count
+    ways = sum(
+        math.comb(runs, k) * math.comb(other_runs, total - k) for k in range(count, total + 1)
+    )
+    return ways / math.comb(runs + other_runs, total)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -23,6 +22,7 @@ from bireme_bisect.search.model import (
     Verdict,
 )
 from bireme_bisect.search.parts import Hunt, Part, labels, least_step, split
+from bireme_bisect.search.rates import as_many
 from bireme_bisect.search.spaces import Space
 from bireme_bisect.search.survey import Survey, summary, unfinished
 from bireme_bisect.search.testability import Testability
@@ -221,12 +221,7 @@ def _only_on(here: Sequence[Observation], there: Sequence[Observation]) -> str |
     counts = [Counter(o.label for o in side if o.verdict is Verdict.FAIL) for side in (here, there)]
     best, least = None, 0.1
     for label, count in counts[0].items():
-        total = count + counts[1][label]
-        ways = sum(
-            math.comb(len(here), k) * math.comb(len(there), total - k)
-            for k in range(count, total + 1)
-        )
-        chance = ways / math.comb(len(here) + len(there), total)
+        chance = as_many(count, len(here), counts[1][label], len(there))
         if chance <= least and 5 * counts[1][label] * len(here) <= count * len(there):
             best, least = label, chance
     return best

@@ -81,6 +81,14 @@ def test_first_parent_blames_the_merge(bisect, repo):
     assert commits(bisect(*ENDS, "--first-parent", *TEST)) == [repo["m"]]
 
 
+def test_a_bug_on_two_branches_is_not_blamed_on_the_commit_where_they_part(bisect, repo):
+    repo.graph({**FORKED, "c3": ["m"]}, lambda name: state(name not in ("c0", "c1")))
+    result = bisect(*ENDS, "--no-priors", *TEST[1:], code=1)
+    assert (result["reason"], result["culprits"]) == ("contradiction", [])
+    assert f"but {repo['c1'][:7]}, where their branches part, does not" in result["message"]
+    assert repo["c2"][:7] in result["hint"]
+
+
 def test_a_bad_merge_base_means_a_fix_on_the_good_side(bisect, repo):
     repo.graph(FORKED, lambda name: state(name != "s2"))
     result = bisect("--good", "s2", "--bad", "c2", *TEST, code=1)
