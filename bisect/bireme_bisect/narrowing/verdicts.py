@@ -1,6 +1,5 @@
 """Which side of a culprit a run of some of its parts is on. Pure."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from bireme_bisect.bisection.trial import Trial
 from bireme_bisect.bisection.verdicts import judge, with_skips
 from bireme_bisect.narrowing.stage import Question
 from bireme_bisect.search import Verdict
+from bireme_bisect.search.model import like_new
 
 
 def sides(
@@ -53,12 +53,6 @@ def _skipping_anew(judged: Sequence[Judged], rules: Rules) -> list[Judged]:
 def _by_level(judged: Judged, culprit: Culprit) -> Judged:
     """A value that is nearer the new level than the old counts as a failure."""
     value, old, new = judged.trial.value, culprit.old, culprit.new
-    if value is None or old is None or new is None:
+    if value is None or old is None or new is None or (shows := like_new(value, old, new)) is None:
         return replace(judged, verdict=Verdict.WASTED)
-    if math.isfinite(old) != math.isfinite(new):
-        like_new = math.isfinite(value) == math.isfinite(new)
-    elif not math.isfinite(value):
-        return replace(judged, verdict=Verdict.WASTED)
-    else:
-        like_new = abs(value - new) < abs(value - old)
-    return replace(judged, verdict=Verdict.FAIL if like_new else Verdict.PASS)
+    return replace(judged, verdict=Verdict.FAIL if shows else Verdict.PASS)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from bireme_bisect.search import spans
-from bireme_bisect.search.model import Change, Observation, Verdict
+from bireme_bisect.search.model import Change, Observation, Verdict, like_new
 from bireme_bisect.search.rates import as_many
 from bireme_bisect.search.spaces import Space
 
@@ -75,9 +75,8 @@ def _shows(observation: Observation, change: Change) -> bool:
     assert change.old is not None and change.new is not None
     if observation.value is None:
         return (observation.verdict is Verdict.FAIL) == (change.new > change.old)
-    if all(map(math.isfinite, (observation.value, change.old, change.new))):
-        return abs(observation.value - change.new) < abs(observation.value - change.old)
-    return math.isfinite(observation.value) != math.isfinite(change.old)
+    shows = like_new(observation.value, change.old, change.new)
+    return math.isfinite(change.old) if shows is None else shows
 
 
 def _log_odds(own: _Tally, new: float, old: float) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -176,3 +177,10 @@ class SearchState:
     """With NEVER_FAILED: failure rates from this one up are ruled out, at the asked confidence."""
     scatter: float | None = None
     """A metric's standard deviation from commit to commit, if harmless commits do move it."""
+
+
+def like_new(value: float, old: float, new: float) -> bool | None:
+    """Whether a value is nearer the new level than the old. None if it is like neither."""
+    if math.isfinite(old) != math.isfinite(new):
+        return math.isfinite(value) == math.isfinite(new)
+    return abs(value - new) < abs(value - old) if math.isfinite(value) else None

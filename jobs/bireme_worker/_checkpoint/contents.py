@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Callable, Iterator, Mapping, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple
 
 import torch
 from torch.optim import Optimizer
@@ -74,18 +74,17 @@ def between_steps(contents: Contents) -> Iterator[None]:
         yield
 
 
-def replace_backups(contents: Contents, commit: Callable[[], Saved]) -> None:
-    """From now on a restarted pserver gets its rows from what `commit` returns.
-
-    None is restored meanwhile, since `commit` may delete the files of the last backup.
-    """
+@contextlib.contextmanager
+def no_restoring(contents: Contents) -> Iterator[None]:
+    """No restarted pserver is filled in here, so the last backup's files may be deleted."""
     with contextlib.ExitStack() as stack:
         for session in sessions(contents):
             stack.enter_context(session.ledger.backups_lock)
-        _note_backups(contents, commit())
+        yield
 
 
-def _note_backups(contents: Contents, saved: Saved) -> None:
+def note_backups(contents: Contents, saved: Saved) -> None:
+    """From now on a restarted pserver gets its rows from `saved`. Call it under `no_restoring`."""
     by_table: dict[tuple[Any, int], dict[str, Key]] = {}
     for key, region in regions(contents):
         if name_of(key) in saved.tensors:

@@ -15,8 +15,9 @@ from bireme_worker._checkpoint.contents import (
     Contents,
     between_steps,
     contents_of,
+    no_restoring,
+    note_backups,
     parameter_names,
-    replace_backups,
     upload,
 )
 from bireme_worker._checkpoint.folder import Key, name_of
@@ -64,7 +65,8 @@ def _restore(
 ) -> None:
     ours = contents_of(model, optimizer)  # Anew, with what room was made for.
     if saved:
-        replace_backups(ours, lambda: saved)
+        with no_restoring(ours):
+            note_backups(ours, saved)
     wanted = ("model",) if optimizer is None else ("model", "optimizer")
     values = {key: value for key, value in index.notes["others"].items() if key[0] in wanted}
     with torch.no_grad():

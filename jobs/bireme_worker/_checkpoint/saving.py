@@ -10,7 +10,13 @@ from typing import Any, Mapping
 import torch
 
 from bireme_worker import _trainers
-from bireme_worker._checkpoint.contents import between_steps, contents_of, replace_backups, sessions
+from bireme_worker._checkpoint.contents import (
+    between_steps,
+    contents_of,
+    no_restoring,
+    note_backups,
+    sessions,
+)
 from bireme_worker._checkpoint.draft import Draft, Source
 from bireme_worker._checkpoint.saved import Saved
 from bireme_worker._tables.trainer.remote import is_remote
@@ -44,13 +50,11 @@ def _saved(model: torch.nn.Module, optimizer: Any, path: Path, extra: Mapping[st
         if restarts != [session.restarts for session in involved]:
             return False
         unless_whole.pop_all()
-    replace_backups(contents, functools.partial(_committed, draft, path))
+    with no_restoring(contents):
+        draft.commit()
+        if involved:
+            note_backups(contents, Saved(path))
     return True
-
-
-def _committed(draft: Draft, path: Path) -> Saved:
-    draft.commit()
-    return Saved(path)
 
 
 def _read(tensor: torch.Tensor, rows: range) -> torch.Tensor:

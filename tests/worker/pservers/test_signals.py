@@ -73,10 +73,12 @@ def test_an_interrupt_at_any_point_leaves_a_whole_number_of_steps_to_save(
     with pytest.raises(KeyboardInterrupt):
         train(model, optimizer, range(3, 9))
     save(model, optimizer, path)
-    steps = {int(state["step"]) for state in optimizer.state.values()}
-    train(plain, its := optimizer_for(plain, "adam", limit), range(steps.pop()))
-    assert_close(stored(path)[0], weights_of(plain))
-    assert_close(train(model, optimizer), train(plain, its))
+    [steps] = {int(state["step"]) for state in optimizer.state.values()}
+    train(plain, its := optimizer_for(plain, "adam", limit), range(steps))
+    load(resumed := shop(1), loaded := optimizer_for(resumed, "adam", limit), path)
+    assert_close(weights_of(resumed), weights_of(plain))
+    assert_close(expected := train(model, optimizer), train(plain, its))
+    assert_close(train(resumed, loaded), expected)
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
